@@ -1,0 +1,18 @@
+"""What a formula knows about a fit that its arrays do not."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Labels:
+    terms: tuple[str, ...]  # a name per column of X
+    response: str = "y"
+    dropped: int = 0  # rows left out for missing values
+    rows: Any = None  # the positions in the data frame of the rows that were used
+    encode: Callable[[Any], tuple[Any, Any]] | None = None  # a new frame to its design and offset
+
+    @staticmethod
+    def numbered(p: int) -> "Labels":
+        return Labels(tuple(f"x{j}" for j in range(p)))

@@ -1,0 +1,129 @@
+"""Check a caller's arrays, and sort them into what is shared and what varies by data set."""
+
+from typing import Any
+
+import jax
+import numpy as np
+
+from manyfit.batch.transfer import Numbers
+from manyfit.core.data import Data
+
+_PER_ROW = ("y", "weights", "offset", "groups")
+_MOST_COPIED = 2**18
+
+
+def as_numbers(name: str, value: Any, keep_on_device: bool = False) -> Any:
+    """An array of real numbers, not yet converted: a large batch is converted block by block."""
+    if isinstance(value, jax.core.Tracer):
+        raise TypeError(
+            f"{name} is traced. Under jit, vmap or grad, call estimator.fit(Data(x, y))."
+        )
+    if isinstance(value, jax.Array) and value.dtype.kind != "c":
+        on_host = all(device.platform == "cpu" for device in value.devices())
+        return np.asarray(value) if on_host and not keep_on_device else value
+    if isinstance(value, np.ma.MaskedArray):
+        value = np.ma.filled(value.astype(np.float64), np.nan)
+    try:
+        array = np.asarray(value)
+        if array.dtype.kind == "O":
+            array = array.astype(np.float64)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{name} must be a rectangular array of numbers: {error}") from None
+    if array.dtype.kind not in "biuf":
+        raise ValueError(f"{name} must hold real numbers, not values of type {array.dtype}.")
+    return array
+
+
+def checked(x: Any, y: Any, weights: Any, offset: Any, keep_on_device: bool = False) -> Data:
+    """The arrays as given, each with or without a leading batch axis."""
+    x = as_numbers("X", x, keep_on_device)
+    if x.ndim not in (2, 3) or x.shape[-1] == 0:
+        raise ValueError(
+            f"X must have shape (n, p) or (R, n, p), not {x.shape}. "
+            "It is the whole design: include a column of ones for an intercept."
+        )
+    n = x.shape[-2]
+    sizes = {"X": len(x)} if x.ndim == 3 else {}
+    parts = {}
+    for name, value in {"y": y, "weights": weights, "offset": offset}.items():
+        if value is None and name != "y":
+            continue
+        parts[name] = part = as_numbers(name, value, keep_on_device)
+        if part.ndim not in (1, 2) or part.shape[-1] != n:
+            raise ValueError(
+                f"{name} must have shape ({n},) or (R, {n}) to match the {n} rows of X, "
+                f"not {part.shape}."
+            )
+        if part.ndim == 2:
+            sizes[name] = len(part)
+    if len(set(sizes.values())) > 1:
+        counts = ", ".join(f"{name} has {size}" for name, size in sizes.items())
+        raise ValueError(f"The arrays hold different numbers of data sets: {counts}.")
+    if 0 in sizes.values():
+        raise ValueError(f"{next(iter(sizes))} holds no data sets.")
+    if "weights" in parts and (negative := parts["weights"] < 0).any():
+        place = ", ".join(map(str, np.argwhere(np.asarray(negative))[0]))
+        raise ValueError(f"weights must not be negative, but weights[{place}] is.")
+    return Data(x, **parts)
+
+
+def batch_size(data: Data) -> int | None:
+    """The number of data sets, or None for one data set without a batch axis."""
+    batched = [part for name, part in vars(data).items() if _is_batched(name, part)]
+    return len(batched[0]) if batched else None
+
+
+def _is_batched(name: str, part: Any) -> bool:
+    return part is not None and part.ndim == (2 if name in _PER_ROW else 3)
+
+
+def split(data: Data) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The shared parts and the per-data-set parts, ready for ``map_rows``.
+
+    A lone data set is a batch of one, and so runs the same compiled program as any batch.
+    """
+    alone = batch_size(data) is None
+    shared: dict[str, Any] = {}
+    rows: dict[str, Any] = {}
+    for name, part in vars(data).items():
+        if part is not None:
+            side = rows if alone or _is_batched(name, part) else shared
+            part = part[None] if alone else part
+            side[name] = part if name == "groups" else Numbers(part)
+    return shared, rows
+
+
+class Snapshot:
+    """The data behind a result, for whatever is computed from them later.
+
+    A caller may reuse its arrays. Small ones are therefore copied. Copying a large batch would
+    cost as much as fitting it, so a sample of its values is kept, to notice that they changed.
+    """
+
+    def __init__(self, data: Data) -> None:
+        def keep(array: Any) -> Any:
+            return (
+                array.copy()
+                if isinstance(array, np.ndarray) and array.size <= _MOST_COPIED
+                else array
+            )
+
+        self.unchecked: Data = jax.tree.map(keep, data)
+        self._sample = self._sampled()
+
+    def _sampled(self) -> list[bytes]:
+        large = [
+            a
+            for a in jax.tree.leaves(self.unchecked)
+            if isinstance(a, np.ndarray) and a.size > _MOST_COPIED
+        ]
+        return [a.flat[np.linspace(0, a.size - 1, 2039).astype(int)].tobytes() for a in large]
+
+    @property
+    def data(self) -> Data:
+        if self._sampled() != self._sample:
+            raise ValueError(
+                "The arrays given to fit have been changed since, so nothing more can be computed "
+                "from this result. Ask before reusing them, or pass copies."
+            )
+        return self.unchecked

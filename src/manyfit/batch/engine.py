@@ -1,0 +1,143 @@
+"""Run a pure function of one data set over a batch: compiled, tiled, threaded, block by block."""
+
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from manyfit.batch.layout import Layout, cores, devices, engine_settings, layout_for
+from manyfit.batch.transfer import DeviceOutputs, HostOutputs, Stager
+from manyfit.core.loop import Solver
+from manyfit.core.status import DEFERRED, DOUBTFUL
+from manyfit.core.value import Value
+
+
+class Task(Value):
+    """The work for one row of a batch. Its fields hold what all the rows share."""
+
+    def __call__(self, row: Any, solver: Solver) -> tuple[Any, Array | int]:
+        """Return a pytree of results, and the status (or statuses) of the fits behind them.
+
+        A row with a provisional status is run again, and only its last results are kept.
+        """
+        raise NotImplementedError
+
+
+def map_rows(
+    task: Task,
+    rows: Any,
+    *,
+    row_numbers: int,
+    shared_design: bool = False,
+    dtype: Any = np.float64,
+    threads: int | None = None,
+    on_device: bool = False,
+    select: Callable[[Any], Any] | None = None,
+) -> Any:
+    """Apply ``task`` along the first axis of every array in the pytree ``rows``.
+
+    ``row_numbers`` is roughly how many numbers one row works on. Floating arrays are converted to
+    ``dtype`` block by block. ``select`` prunes each block's results before they are kept.
+
+    A quick pass fits everything but the stragglers, a second finishes those packed together, and a
+    careful pass in float64, compiled only if needed, takes what is left in doubt.
+    """
+    count = len(jax.tree.leaves(rows)[0])
+    places = devices()
+    on_cpu = places[0].platform == "cpu"
+    # Two threads a GPU, so that one block is copied while another is fitted.
+    workers = threads or (max(cores(), len(places)) if on_cpu else 2 * len(places))
+    outputs = DeviceOutputs(count) if on_device else HostOutputs(count)
+    codes = np.zeros(count, np.int8)
+
+    def sweep(index: np.ndarray | range, careful: bool, patient: bool) -> None:
+        precision = np.dtype(np.float64 if careful else dtype)
+        layout = layout_for(row_numbers * precision.itemsize, places[0].platform, shared_design)
+        solver = Solver(
+            careful, shared_design, "tile", np.bool_(patient or len(index) <= layout.tile)
+        )
+        # Small batches are cut finer, so that every thread has work.
+        tiles = min(layout.tiles, -(-len(index) // (layout.tile * workers)))
+        starts = range(0, len(index), tiles * layout.tile)
+
+        def work(worker: int, queue: Iterator[int]) -> None:
+            device = places[worker % len(places)]
+            stager = Stager(rows, layout, precision, device)
+            with engine_settings():
+                placed = stager.place(task)
+                for begin in queue:
+                    part = index[begin : begin + starts.step]
+                    used = np.int32(-(-len(part) // layout.tile))
+                    results, code = _block(placed, stager.block(part), used, solver, layout)
+                    where = slice(part.start, part.stop) if isinstance(part, range) else part
+                    codes[where] = np.asarray(code)[: len(part)]
+                    outputs.put(where, len(part), results if select is None else select(results))
+
+        _share_out(work, starts, min(workers, len(starts)))
+
+    sweep(range(count), careful=False, patient=False)
+    if len(slow := np.flatnonzero(codes == DEFERRED)):
+        sweep(slow, careful=False, patient=True)
+    # In float32 a failure may be the fault of the precision.
+    doubtful = codes == DOUBTFUL if np.dtype(dtype) == np.float64 else codes != 0
+    if len(hard := np.flatnonzero(doubtful)):
+        sweep(hard, careful=True, patient=True)
+    with engine_settings():
+        return outputs.finish()
+
+
+def _share_out(work: Callable[[int, Iterator[int]], None], items: range, workers: int) -> None:
+    """Let threads draw from one queue. XLA does not spread such small operations over cores."""
+    if workers == 1:
+        return work(0, iter(items))
+    source, stop = iter(items), threading.Event()
+
+    def guarded(worker: int) -> None:
+        try:
+            work(worker, iter(lambda: -1 if stop.is_set() else next(source, -1), -1))
+        except BaseException:
+            stop.set()
+            raise
+
+    with ThreadPoolExecutor(workers - 1, thread_name_prefix="manyfit") as pool:
+        others = [pool.submit(guarded, worker) for worker in range(1, workers)]
+        guarded(0)  # Ctrl-C lands here, and stops the others after their current block
+        for other in others:
+            other.result()
+
+
+@jax.jit
+def _tile(task: Task, rows: Any, solver: Solver) -> tuple[Any, Array]:
+    def one(row: Any) -> tuple[Any, Array]:
+        results, status = task(row, solver)
+        status = jnp.asarray(status, jnp.int32)
+        # Provisional codes are negative, and outrank the final ones.
+        return results, jnp.where(status.min() < 0, status.min(), status.max())
+
+    return jax.vmap(one, axis_name=solver.axis)(rows)
+
+
+@partial(jax.jit, static_argnames="layout")
+def _block(task: Task, rows: Any, used: Array, solver: Solver, layout: Layout) -> Any:
+    """Run the first ``used`` tiles. The count is traced, so a short block wastes nothing."""
+    if layout.tiles == 1:
+        return _tile(task, rows, solver)
+
+    tiles = jax.tree.map(lambda a: a.reshape(layout.tiles, layout.tile, *a.shape[1:]), rows)
+
+    def step(item: tuple[Array, Any]) -> Any:
+        wanted, tile = item
+        shapes = _tile.eval_shape(task, tile, solver)
+        blank = jax.tree.map(lambda s: jnp.zeros(s.shape, s.dtype), shapes)
+        # The branch also makes XLA copy the tile out once, instead of indexing the block anew in
+        # every operation that reads it.
+        return lax.cond(wanted, lambda: _tile(task, tile, solver), lambda: blank)
+
+    results = lax.map(step, (jnp.arange(layout.tiles) < used, tiles))
+    return jax.tree.map(lambda a: a.reshape(layout.block, *a.shape[2:]), results)

@@ -1,0 +1,69 @@
+"""One estimator over a batch of arrays."""
+
+from typing import Any
+
+import numpy as np
+from jax import Array
+
+from manyfit.batch.arrays import batch_size, split
+from manyfit.batch.engine import Task, map_rows
+from manyfit.core.checks import check_choice
+from manyfit.core.data import Data, Fit
+from manyfit.core.estimator import Estimator, cast
+from manyfit.core.loop import Solver
+from manyfit.core.workspace import Workspace
+
+
+class _FitTask(Task):
+    estimator: Estimator
+    shared: dict[str, Any]
+    with_weights: bool
+
+    def __call__(self, row: dict[str, Any], solver: Solver) -> tuple[Fit, Array]:
+        fit = self.estimator.run(Workspace(Data(**self.shared, **row), solver))
+        return (fit if self.with_weights else fit.replace(weights=None)), fit.status
+
+
+def check_options(
+    dtype: Any = "float64", threads: int | None = None, on_device: bool = False
+) -> dict[str, Any]:
+    """The options of ``map_rows`` that users can set."""
+    name = dtype if isinstance(dtype, str) else np.dtype(dtype).name
+    check_choice("dtype", name, ["float64", "float32"])
+    if threads is not None and not (isinstance(threads, int | np.integer) and threads > 0):
+        raise ValueError(f"threads must be a positive whole number, not {threads!r}.")
+    return {"dtype": np.dtype(name), "threads": threads, "on_device": on_device}
+
+
+def ready(estimator: Estimator, data: Data) -> tuple[Estimator, Data]:
+    """Check an estimator against checked data, and hand its per-row settings to the data."""
+    if not isinstance(estimator, Estimator):
+        hint = f"{estimator.__name__}(...)" if isinstance(estimator, type) else 'IWLS("gamma")'
+        raise TypeError(f"estimator must be an estimator such as {hint}, not {estimator!r}.")
+    estimator.check(*data.x.shape[-2:])
+    count = batch_size(data)
+    estimator, data = estimator.prepare(data)
+    if data.groups is not None and data.groups.ndim == 2 and count not in (None, len(data.groups)):
+        raise ValueError(f"groups has labels for {len(data.groups)} data sets, not {count}.")
+    return estimator, data
+
+
+def fit_batch(
+    estimator: Estimator,
+    data: Data,
+    *,
+    with_cov: bool = False,
+    with_weights: bool = False,
+    **options: Any,
+) -> Fit:
+    """A ``Fit`` with a row per data set. ``options`` go to ``map_rows``."""
+    n, p = data.x.shape[-2:]
+    shared, rows = split(data)
+    return map_rows(
+        _FitTask(cast(estimator, np.float64), shared, with_weights),
+        rows,
+        row_numbers=estimator.workload(n, p) + p * p + (0 if "x" in shared else n * p),
+        shared_design="x" in shared,
+        select=None if with_cov else lambda fit: fit.replace(cov=None),
+        **options,
+    )

@@ -1,0 +1,73 @@
+"""How many data sets are fitted together, and where."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import jax
+
+_CPU_TILE_BYTES = 400_000  # a tile's working set should stay in a core's own cache
+_CPU_MOST_PER_TILE = 64
+_CPU_BLOCK_BYTES = 8_000_000  # enough work per call to hide the cost of dispatch
+_SHARED_LEAST_PER_TILE = 32  # a shared design makes a tile one matrix product, which wants width
+_LARGEST_TILE_BYTES = 2**29
+
+
+class Layout(NamedTuple):
+    """A tile is one vmap. A block is the tiles of one call to the compiled program.
+
+    Neither depends on the size of the batch, so a new batch size compiles nothing.
+    """
+
+    tile: int
+    tiles: int
+
+    @property
+    def block(self) -> int:
+        return self.tile * self.tiles
+
+
+def layout_for(row_bytes: int, platform: str, shared_design: bool = False) -> Layout:
+    most = max(1, _LARGEST_TILE_BYTES // row_bytes)
+    if platform != "cpu":
+        return Layout(_power_of_two(most), 1)
+    tile = _power_of_two(min(_CPU_TILE_BYTES // row_bytes, _CPU_MOST_PER_TILE))
+    if shared_design:
+        tile = max(tile, _power_of_two(min(_SHARED_LEAST_PER_TILE, most // 16)))
+    return Layout(tile, max(1, _CPU_BLOCK_BYTES // (tile * row_bytes)))
+
+
+def _power_of_two(at_most: int) -> int:
+    return 1 << (max(at_most, 1).bit_length() - 1)
+
+
+def devices() -> list[Any]:
+    """The device the caller has made JAX's default, else every local one."""
+    chosen = jax.config.jax_default_device  # type: ignore[attr-defined]
+    if chosen is None or isinstance(chosen, str):
+        return jax.local_devices(backend=chosen)
+    return [chosen]
+
+
+def cores() -> int:
+    """The cores this process may use; ``MANYFIT_THREADS`` overrides the count."""
+    setting = os.environ.get("MANYFIT_THREADS")
+    if setting is None:
+        available = hasattr(os, "sched_getaffinity")
+        return len(os.sched_getaffinity(0)) if available else os.cpu_count() or 1
+    if not setting.isdecimal() or int(setting) < 1:
+        raise ValueError(f"MANYFIT_THREADS must be a positive whole number, not {setting!r}.")
+    return int(setting)
+
+
+@contextmanager
+def engine_settings() -> Iterator[None]:
+    """The JAX settings our programs assume. They are local to the thread and are put back."""
+    with (
+        jax.enable_x64(True),
+        jax.numpy_dtype_promotion("standard"),
+        jax.debug_nans(False),  # a failed fit is NaN by design
+        jax.debug_infs(False),
+    ):
+        yield

@@ -1,0 +1,1 @@
+"""Data, results, linear algebra and the one reweighting loop."""

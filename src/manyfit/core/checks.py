@@ -1,0 +1,52 @@
+"""Messages for a caller's mistakes, raised before anything compiles."""
+
+import difflib
+from collections.abc import Iterable, Mapping
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+
+T = TypeVar("T")
+
+
+def nearest(name: object, valid: Iterable[str]) -> str:
+    """`` Did you mean 'x'?`` for the valid name most like ``name``, or nothing."""
+    folded = {option.casefold(): option for option in valid}
+    close = difflib.get_close_matches(str(name).casefold(), folded, n=1, cutoff=0.5)
+    return f" Did you mean {folded[close[0]]!r}?" if close else ""
+
+
+def check_choice(argument: str, name: object, valid: Iterable[str]) -> None:
+    options = list(valid)
+    if not (isinstance(name, str) and name in options):
+        choices = ", ".join(map(repr, options))
+        raise ValueError(
+            f"Unknown {argument} {name!r}.{nearest(name, options)} Use one of {choices}."
+        )
+
+
+def choose(argument: str, name: object, table: Mapping[str, T]) -> T:
+    check_choice(argument, name, table)
+    return table[str(name)]
+
+
+def check_number(
+    argument: str,
+    value: Any,
+    *,
+    words: Iterable[str | None] = (),
+    zero: bool = False,
+    infinite: bool = False,
+) -> None:
+    """Require a positive number or one of ``words``. A traced value cannot be checked."""
+    words = list(words)
+    if isinstance(value, jax.core.Tracer) or (isinstance(value, str | None) and value in words):
+        return
+    number = np.asarray(value)
+    scalar = number.ndim == 0 and number.dtype.kind in "iuf"
+    if scalar and (number >= 0 if zero else number > 0) and (infinite or number < np.inf):
+        return
+    kind = "a number of at least 0" if zero else "a positive number"
+    allowed = " or ".join([kind, *(["inf"] if infinite else []), *map(repr, words)])
+    raise ValueError(f"{argument} must be {allowed}, not {value!r}.")

@@ -1,0 +1,68 @@
+"""One data set, and what an estimator makes of it."""
+
+from dataclasses import field
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array
+
+from manyfit.core.value import Value
+
+
+class Data(Value):
+    """``x`` is the whole design, ``(n, p)``; the rest are ``(n,)``.
+
+    ``weights`` are precision weights, and a row of weight zero counts for nothing. ``groups``
+    holds integer labels in ``[0, n)`` for rows that share a dispersion.
+    """
+
+    x: Any
+    y: Any
+    weights: Any = None
+    offset: Any = None
+    groups: Any = None
+
+
+class Fit(Value):
+    """An estimate for one data set. Under ``jit``, the parts nobody reads cost nothing.
+
+    ``weights`` are the final least-squares weights. ``extra`` holds what is particular to the
+    estimator, such as ``prior_df``; its entries can be read as attributes too.
+    """
+
+    coef: Array
+    se: Any = None
+    dispersion: Any = None
+    deviance: Any = None
+    iterations: Any = 0
+    status: Any = 0
+    df_resid: Any = None
+    cov: Any = None
+    weights: Any = None
+    extra: dict[str, Array] = field(default_factory=dict)
+
+    def __getattr__(self, name: str) -> Array:
+        try:
+            return self.__dict__["extra"][name]
+        except KeyError:
+            raise AttributeError(f"this fit has no {name!r}") from None
+
+    def completed(self, df_resid: Array) -> "Fit":
+        """Fill in what the estimator left out, so that every fit has the same fields."""
+        dtype = self.coef.dtype
+
+        def given(value: Any, default: Any = jnp.nan) -> Array:
+            return jnp.asarray(default if value is None else value, dtype)
+
+        se = jnp.full_like(self.coef, jnp.nan)
+        if self.cov is not None:
+            se = jnp.sqrt(jnp.diagonal(self.cov))
+        return self.replace(
+            se=given(self.se, se),
+            dispersion=given(self.dispersion),
+            deviance=given(self.deviance),
+            df_resid=given(self.df_resid, df_resid),
+            iterations=jnp.asarray(self.iterations, jnp.int32),
+            status=jnp.asarray(self.status, jnp.int32),
+            extra={name: jnp.asarray(value) for name, value in self.extra.items()},
+        )

@@ -1,0 +1,136 @@
+"""What every estimator is: a frozen value with one pure ``fit``."""
+
+from contextlib import nullcontext
+from typing import Any, Self, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from manyfit.core.data import Data, Fit
+from manyfit.core.loop import Solver
+from manyfit.core.status import DOUBTFUL, Status, first, when
+from manyfit.core.value import Value
+from manyfit.core.workspace import Workspace
+
+T = TypeVar("T")
+
+
+class Estimator(Value):
+    """Subclasses supply ``solve``, and ``check`` if they have settings."""
+
+    def solve(self, work: Workspace) -> Fit:
+        """The estimate and its status. Values need not be meaningful unless the status is OK."""
+        raise NotImplementedError
+
+    def check(self, n: int, p: int) -> None:
+        """Raise ``ValueError`` if the settings are wrong, or wrong for an n by p design."""
+        if n <= p:
+            raise ValueError(
+                f"X has {n} rows and {p} columns, but a fit needs more rows than columns (n > p). "
+                "Rows are observations: is X transposed?"
+            )
+
+    def prepare(self, data: Data) -> tuple[Self, Data]:
+        """Move any setting that has a value per row into the data, where it can be batched."""
+        return self, data
+
+    def mean(self, eta: Array, fit: Fit) -> Array:
+        """The fitted response at a linear predictor, offset included."""
+        return eta
+
+    def transform(self, y: Array, fit: Fit) -> Array:
+        """The response on the scale where a linear model's errors are additive."""
+        return y
+
+    @property
+    def fixed_dispersion(self) -> bool:
+        """Whether tests and intervals use the normal distribution, and not t."""
+        return False
+
+    @property
+    def caveat(self) -> str | None:
+        """What a reader of the standard errors must know, such as that they ignore selection."""
+        return None
+
+    def workload(self, n: int, p: int) -> int:
+        """Roughly how many numbers one fit works on, apart from X. Tiles are sized by it."""
+        return 6 * n
+
+    def run(self, work: Workspace) -> Fit:
+        """``solve``, with every field filled in, and NaN in place of a failed fit's numbers."""
+        fit = self.solve(work).completed(work.df_resid)
+        broken = ~jnp.isfinite(fit.coef).all()
+        status = first(fit.status, when(broken, work.solver.unless_sure(Status.NOT_CONVERGED)))
+
+        def blank(value: Array) -> Array:
+            inexact = jnp.issubdtype(value.dtype, jnp.floating)
+            return jnp.where(status == Status.OK, value, jnp.nan) if inexact else value
+
+        return jax.tree.map(blank, fit).replace(status=status, df_resid=fit.df_resid)
+
+    def fit(self, data: Data) -> Fit:
+        """Fit one data set, in the precision it is given. Use it under jit, vmap and grad."""
+        traced = any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves((self, data)))
+        with nullcontext() if traced else jax.enable_x64(True):
+            data = Data(
+                *(None if part is None else jnp.asarray(part) for part in vars(data).values())
+            )
+            _check_shapes(data)
+            self.check(*data.x.shape)
+            estimator, data = self.prepare(data)
+            dtype = jnp.result_type(data.x, data.y, float)
+            groups, data = data.groups, cast(data.replace(groups=None), dtype)
+            return _fit(cast(estimator, dtype), data.replace(groups=groups))
+
+
+def cast(tree: T, dtype: Any) -> T:
+    """Give every number one floating type, so that ``4`` and ``4.0`` share a compiled program.
+
+    Unsigned arrays are keys and indices, and stay as they are.
+    """
+
+    def convert(leaf: Any) -> Any:
+        leaf = leaf if isinstance(leaf, jax.Array) else np.asarray(leaf)
+        if jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key) or leaf.dtype == np.uint32:
+            return leaf
+        return leaf.astype(dtype)
+
+    return jax.tree.map(convert, tree)
+
+
+def _check_shapes(data: Data) -> None:
+    if data.x.ndim != 2:
+        raise ValueError(
+            f"x must have shape (n, p), not {data.x.shape}. For a batch, use manyfit.fit or vmap."
+        )
+    for name in ("y", "weights", "offset", "groups"):
+        part = getattr(data, name)
+        if part is not None and part.shape != data.x.shape[:1]:
+            raise ValueError(
+                f"{name} must have shape ({len(data.x)},) to match x, not {part.shape}."
+            )
+
+
+@jax.jit
+def _fit(estimator: Estimator, data: Data) -> Fit:
+    return _quick_then_careful(estimator, data)
+
+
+@jax.custom_jvp
+def _quick_then_careful(estimator: Estimator, data: Data) -> Fit:
+    # Under vmap a cond would run both branches for everyone. A loop that ends after one turn runs
+    # only if some data set needs it.
+    return lax.while_loop(
+        lambda fit: fit.status == DOUBTFUL,
+        lambda _: _careful(estimator, data),
+        estimator.run(Workspace(data, Solver())),
+    )
+
+
+def _careful(estimator: Estimator, data: Data) -> Fit:
+    return estimator.run(Workspace(data, Solver(careful=True)))
+
+
+_quick_then_careful.defjvp(lambda primals, tangents: jax.jvp(_careful, primals, tangents))

@@ -1,0 +1,185 @@
+"""Weighted least squares on one design. Nothing here knows a family."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.scipy.linalg import solve_triangular
+
+from manyfit.core.numerics import dot, epsilon, rounding
+from manyfit.core.status import DOUBTFUL, Status, when
+from manyfit.core.value import Value
+
+_MOST_SWEPT = 16  # beyond this many columns a library call per matrix is the quicker inverse
+_MOST_SHARED_PRODUCTS = 2**23
+_MOST_FUSED = 8  # beyond this a GPU reduction over all the products runs out of registers
+
+
+@jax.jit
+def invert(matrix: Array) -> tuple[Array, Array]:
+    """The inverse of a symmetric matrix, and whether it is positive definite beyond rounding."""
+    p = matrix.shape[0]
+    diagonal = jnp.diagonal(matrix)
+    if p > _MOST_SWEPT:
+        low = lax.linalg.cholesky(matrix, symmetrize_input=False)
+        root = solve_triangular(low, jnp.eye(p, dtype=matrix.dtype), lower=True)
+        inverse = dot(root.T, root)
+    else:
+        inverse = matrix
+        for k in range(p):
+            inverse = _sweep(inverse, k)
+        inverse = -inverse
+    # Rounding can leave a dependent column a tiny positive pivot, so a finite inverse proves
+    # nothing. The product is the variance inflation factor, which is free of column units.
+    inflation = diagonal * jnp.diagonal(inverse)
+    return inverse, jnp.all((diagonal > 0) & (inflation < 1 / rounding(matrix)))
+
+
+def _sweep(matrix: Array, k: int) -> Array:
+    """Eliminate column k. Under vmap this is one vector operation and no library call."""
+    on_pivot = np.arange(matrix.shape[0]) == k
+    row, pivot = matrix[k], matrix[k, k]
+    row = jnp.where(on_pivot, -1, row)
+    kept = jnp.where(on_pivot[:, None] | on_pivot[None, :], 0, matrix)
+    return kept - row[:, None] * row[None, :] / jnp.where(pivot > 0, pivot, jnp.nan)
+
+
+class Design(Value):
+    """A design matrix, laid out for repeated weighted solves.
+
+    A careful design works in a basis that QR makes orthonormal under the current weights, so its
+    error grows with the condition number of X and not with its square.
+    """
+
+    x: Array
+    columns: Array  # x.T, kept beside it: each product has a layout in which it is quickest
+    products: Array | None  # (n, p(p + 1)/2): a tile's Gram matrices are its weights times these
+    careful: bool
+
+    @staticmethod
+    def of(x: Array, *, careful: bool = False, shared: bool = False) -> "Design":
+        n, p = x.shape
+        products = None
+        if shared and not careful and n * p * p <= _MOST_SHARED_PRODUCTS:
+            high, low = np.tril_indices(p)
+            products = x[:, high] * x[:, low]
+        return Design(x, x.T, products, careful)
+
+    @property
+    def ones(self) -> Array:
+        """Ones that vmap sees as belonging to X, or it would rearrange X to share it."""
+        return 0 * self.columns[0] + 1
+
+    def predict(self, coef: Array) -> Array:
+        if self.columns.shape[0] <= _MOST_FUSED and jax.default_backend() != "cpu":
+            return jnp.sum(coef[:, None] * self.columns, axis=0)
+        return dot(coef, self.columns)
+
+    def moment(self, values: Array) -> Array:
+        """X' values."""
+        if self.columns.shape[0] <= _MOST_FUSED and jax.default_backend() != "cpu":
+            return jnp.sum(self.columns * values[None, :], axis=1)
+        return lax.dot_general(values, self.columns, (((0,), (1,)), ((), ())), "highest")
+
+    def gram(self, weights: Array) -> Array:
+        """X' diag(weights) X."""
+        p = self.columns.shape[0]
+        if self.products is not None:
+            packed = dot(weights, self.products)
+        elif p <= _MOST_FUSED and jax.default_backend() != "cpu":
+            packed = _fused_products(self.columns, weights)
+        else:
+            return dot(self.columns * weights[None, :], self.x)
+        high, low = np.maximum(*np.indices((p, p))), np.minimum(*np.indices((p, p)))
+        return packed[high * (high + 1) // 2 + low]
+
+    def factor(self, weights: Array, penalty: Array | None = None) -> "Factor":
+        """Invert X' diag(weights) X + penalty."""
+        basis, back = self, None
+        if self.careful:
+            rows = self.x * jnp.sqrt(jnp.abs(weights))[:, None]
+            if penalty is not None:
+                rows = jnp.concatenate([rows, jnp.diag(jnp.sqrt(jnp.abs(jnp.diagonal(penalty))))])
+            # Any basis gives the same answers, so the choice of one needs no derivative.
+            upper = jnp.linalg.qr(lax.stop_gradient(rows), mode="r")
+            basis = Design.of(solve_triangular(upper, self.columns, trans="T").T)
+            back = solve_triangular(upper, jnp.eye(len(upper), dtype=upper.dtype))
+            if penalty is not None:
+                penalty = dot(back.T, dot(penalty, back))
+        gram = basis.gram(weights)
+        if penalty is not None:
+            gram = gram + penalty
+        diagonal = jnp.sum(upper**2, axis=0) if self.careful else jnp.diagonal(gram)
+        inverse, positive = invert(gram)
+        return Factor(basis, back, inverse, positive, diagonal)
+
+
+def _fused_products(columns: Array, weights: Array) -> Array:
+    """All the sums in one pass over X, which is what bounds a GPU."""
+    p = columns.shape[0]
+    terms = tuple(columns[i] * weights * columns[j] for i in range(p) for j in range(i + 1))
+    zeros = (np.zeros((), columns.dtype),) * len(terms)
+    return jnp.stack(lax.reduce(terms, zeros, lambda a, b: tuple(map(jnp.add, a, b)), (0,)))
+
+
+def _apply(matrix: Array, vector: Array) -> Array:
+    return jnp.sum(matrix * vector[None, :], axis=1)
+
+
+class Factor(NamedTuple):
+    """H = X'WX + penalty, inverted in the design's working basis."""
+
+    basis: Design
+    back: Array | None  # from the working basis to the columns of X
+    basis_inverse: Array
+    positive: Array
+    diagonal: Array  # of H
+
+    def moment(self, values: Array, plus: Array | None = None) -> Array:
+        """X' values + plus, in the working basis."""
+        moment = self.basis.moment(values)
+        if plus is None:
+            return moment
+        return moment + (plus if self.back is None else _apply(self.back.T, plus))
+
+    def divide(self, moment: Array) -> Array:
+        """H⁻¹ moment, in the working basis."""
+        return _apply(self.basis_inverse, moment)
+
+    def restore(self, coef: Array) -> Array:
+        """Coefficients in the working basis, as coefficients of X."""
+        return coef if self.back is None else _apply(self.back, coef)
+
+    def solve(self, values: Array, plus: Array | None = None) -> Array:
+        """H⁻¹ (X' values + plus)."""
+        return self.restore(self.divide(self.moment(values, plus)))
+
+    def _restore_matrix(self, matrix: Array) -> Array:
+        return matrix if self.back is None else dot(self.back, dot(matrix, self.back.T))
+
+    @property
+    def inverse(self) -> Array:
+        return self._restore_matrix(self.basis_inverse)
+
+    def sandwich(self, meat: Array) -> Array:
+        """H⁻¹ X' diag(meat) X H⁻¹."""
+        bread = self.basis_inverse
+        return self._restore_matrix(dot(bread, dot(self.basis.gram(meat), bread)))
+
+    def quadratic(self) -> Array:
+        """x_i' H⁻¹ x_i for every row: the leverage once multiplied by the row's weight."""
+        columns = self.basis.columns
+        return jnp.sum(dot(self.basis_inverse, columns) * columns, axis=0)
+
+    @property
+    def status(self) -> Array:
+        """Whether results from this inverse can be reported."""
+        inflation = jnp.max(self.diagonal * jnp.diagonal(self.inverse))
+        if self.back is None:
+            # The normal equations lose a digit for each digit of inflation: keep nine.
+            trusted = inflation < epsilon(inflation) ** -0.44
+            return when(~(self.positive & trusted), DOUBTFUL)
+        full_rank = inflation < rounding(inflation) ** -2
+        return when(~(self.positive & full_rank), Status.RANK_DEFICIENT)

@@ -1,0 +1,116 @@
+"""Elementwise functions that are quicker or more exact than the stock ones."""
+
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+_SQRT_HALF_BITS = 0x3FE6A09E667F3BCD
+# log 2 in two parts, the first so short that its product with an exponent is exact.
+_LOG_2_HIGH, _LOG_2_LOW = 0.6931471803691238, 1.9082149292705877e-10
+
+
+def epsilon(like: Any) -> float:
+    return float(jnp.finfo(like.dtype).eps)
+
+
+def rounding(like: Any) -> float:
+    """A relative change that accumulated rounding can explain: 3e-13 in float64."""
+    return epsilon(like) ** 0.8
+
+
+def _vector_log(x: Array, x_minus_one: Array) -> Array:
+    """The logarithm from x = m·2^e and log m = 2 atanh((m - 1)/(m + 1)).
+
+    XLA on a CPU may call the C library once per element. This vectorises, and is three times
+    quicker at an error of under two units in the last place.
+    """
+    bits = lax.bitcast_convert_type(x, jnp.int64)
+    exponent = (bits - _SQRT_HALF_BITS) >> 52
+    mantissa = lax.bitcast_convert_type(bits - (exponent << 52), jnp.float64)
+    f = lax.select(exponent == 0, x_minus_one, mantissa - 1.0)
+    s = f / (2.0 + f)
+    series = polynomial(s * s, [2 / (2 * k + 1) for k in range(1, 11)])
+    value = exponent.astype(jnp.int32).astype(x.dtype) * math.log(2) + (
+        f - s * (f - s * s * series)
+    )
+    edge = jnp.where(x == 0, -jnp.inf, jnp.where(x > 0, x, jnp.nan))
+    return lax.select((x > 0) & (x < jnp.inf), value, edge)
+
+
+def _vectorise_by_hand(x: Array) -> bool:
+    return x.dtype == jnp.float64 and x.ndim > 0 and jax.default_backend() == "cpu"
+
+
+@jax.custom_jvp
+@jax.jit
+def log(x: Array) -> Array:
+    return _vector_log(x, x - 1.0) if _vectorise_by_hand(x) else jnp.log(x)
+
+
+@jax.custom_jvp
+@jax.jit
+def log1p(x: Array) -> Array:
+    return _vector_log(1.0 + x, x) if _vectorise_by_hand(x) else jnp.log1p(x)
+
+
+@jax.custom_jvp
+@jax.jit
+def exp(x: Array) -> Array:
+    """exp(x) = 2^k exp(r), with exp(r) from its Padé approximant of order six."""
+    if not _vectorise_by_hand(x):
+        return jnp.exp(x)
+    k = jnp.floor(jnp.clip(x, -709.0, 710.0) * (1 / math.log(2)) + 0.5)
+    r = x - k * _LOG_2_HIGH - k * _LOG_2_LOW
+    even = polynomial(r * r, [1, 5 / 44, 1 / 792, 1 / 665280])
+    odd = r * polynomial(r * r, [1 / 2, 1 / 66, 1 / 15840])
+    # The exponent field is 0 for underflow and all ones, which reads as inf, for overflow.
+    field = lax.bitcast_convert_type(k + (2.0**52 + 1023), jnp.int64) << 52
+    scale = lax.bitcast_convert_type(field, jnp.float64)
+    far = jnp.abs(x) > 710
+    return jnp.where(far, scale, scale * (even + odd)) / jnp.where(far, 1, even - odd)
+
+
+exp.defjvps(lambda tangent, value, _: tangent * value)
+log.defjvps(lambda tangent, _, x: tangent / x)
+log1p.defjvps(lambda tangent, _, x: tangent / (1 + x))
+
+
+def polynomial(x: Array, coefficients: list[float]) -> Array:
+    """Horner's rule, constant term first."""
+    total = coefficients[-1] * x + coefficients[-2]
+    for coefficient in reversed(coefficients[:-2]):
+        total = total * x + coefficient
+    return total
+
+
+@jax.jit
+def exp_remainder(t: Array, exp_t: Array) -> Array:
+    """exp(t) - 1 - t without the cancellation near zero, which would swamp a small deviance."""
+    series = t * t * polynomial(t, [1 / math.factorial(k) for k in range(2, 9)])
+    return jnp.where(jnp.abs(t) < 0.05, series, exp_t - 1 - t)
+
+
+def divide(numerator: Array, denominator: Array) -> Array:
+    """The ratio, or zero where the denominator is zero, with a finite gradient there."""
+    usable = denominator != 0
+    return jnp.where(usable, numerator / jnp.where(usable, denominator, 1), 0)
+
+
+def dot(a: Array, b: Array) -> Array:
+    """A matrix product in full precision: a GPU would round float32 inputs to ten bits."""
+    return jnp.matmul(a, b, precision=lax.Precision.HIGHEST)
+
+
+def total(values: Array) -> Array:
+    """The sum over observations. On a CPU, XLA's product is far steadier than its reduction."""
+    if jax.default_backend() != "cpu":
+        return jnp.sum(values, axis=-1)
+    return dot(values, jnp.ones(values.shape[-1], values.dtype))
+
+
+def anywhere(condition: Array) -> Array:
+    """``any`` over observations, as a sum, which vectorises."""
+    return total(condition.astype(jnp.float32)) > 0

@@ -1,0 +1,49 @@
+"""Frozen dataclasses that JAX can trace through."""
+
+import dataclasses
+from typing import Any, Self, dataclass_transform
+
+import jax
+
+
+def static(**options: Any) -> Any:
+    """Declare a field that fixes a shape, so that a new value compiles a new program."""
+    return dataclasses.field(metadata={"static": True}, **options)
+
+
+@dataclass_transform(frozen_default=True, field_specifiers=(dataclasses.field, static))
+class Value:
+    """Subclasses become frozen dataclasses and pytrees.
+
+    Numbers and arrays are leaves, so a new number reuses the compiled program. Strings, booleans
+    and functions choose code, so they are static. The split follows the value and not the field,
+    because one setting can take either: ``prior_df=4`` or ``prior_df="auto"``.
+    """
+
+    def __init_subclass__(cls) -> None:
+        dataclasses.dataclass(frozen=True)(cls)
+        fields = [(f.name, "static" in f.metadata) for f in dataclasses.fields(cls)]  # type: ignore[arg-type]
+
+        def flatten(value: Value) -> tuple[list[Any], Any]:
+            traced: dict[str, Any] = {}
+            fixed: dict[str, Any] = {}
+            for name, declared in fields:
+                item = getattr(value, name)
+                (fixed if declared or _chooses_code(item) else traced)[name] = item
+            return list(traced.values()), (tuple(traced), tuple(fixed.items()))
+
+        def unflatten(structure: Any, children: Any) -> Value:
+            names, fixed = structure
+            value = object.__new__(cls)
+            value.__dict__.update(fixed, **dict(zip(names, children, strict=True)))
+            return value
+
+        jax.tree_util.register_pytree_node(cls, flatten, unflatten)
+
+    def replace(self, **changes: Any) -> Self:
+        """Return a copy with some fields changed."""
+        return dataclasses.replace(self, **changes)  # type: ignore[type-var]
+
+
+def _chooses_code(item: Any) -> bool:
+    return isinstance(item, str | bool) or (callable(item) and not isinstance(item, Value))

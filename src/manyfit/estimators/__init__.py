@@ -1,0 +1,1 @@
+"""Estimators: each joins parts of ``core`` and ``models``."""

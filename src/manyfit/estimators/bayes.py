@@ -1,0 +1,151 @@
+"""What BWLS and BIWLS share: their settings, their prior and their standard errors."""
+
+from dataclasses import KW_ONLY
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from manyfit.core.checks import check_choice, check_number
+from manyfit.core.data import Data
+from manyfit.core.linalg import Factor
+from manyfit.core.numerics import anywhere, divide, epsilon, total
+from manyfit.core.status import Status, when
+from manyfit.core.workspace import Workspace
+from manyfit.estimators.iwls import FamilyEstimator
+from manyfit.models.bayes import Groups, Prior
+from manyfit.models.families import Binomial, Terms
+from manyfit.models.glm import Likelihood, pearson_squares
+
+DEFAULT_DF = 4.0
+
+
+class BayesEstimator(FamilyEstimator):
+    """The prior's settings.
+
+    ``prior_df`` is a positive number, ``inf`` for no reweighting, or "auto". ``prior_scale`` is a
+    number, or None to estimate it. ``groups`` is None, a label per row, "pooled" for one group, or
+    "data" for the labels in ``Data.groups``, if there are any.
+    """
+
+    _: KW_ONLY
+    prior_df: Any = "auto"
+    prior_scale: Any = None
+    groups: Any = None
+
+    def check(self, n: int, p: int) -> None:
+        super().check(n, p)
+        check_number("prior_df", self.prior_df, words=["auto"], infinite=True)
+        check_number("prior_scale", self.prior_scale, words=[None])
+        if isinstance(self.groups, str):
+            check_choice("groups", self.groups, ["pooled", "data"])
+        elif self.groups is not None and not (
+            0 < np.ndim(self.groups) < 3 and np.shape(self.groups)[-1] == n
+        ):
+            raise ValueError(
+                f"groups must hold a label per row, shape ({n},) or (R, {n}), "
+                f"not {np.shape(self.groups)}."
+            )
+        if self.model.family.discrete and self.groups is not None:
+            raise ValueError(
+                f"groups cannot be used with the {self.model.family.name} family: the centring "
+                "that keeps Bayes weights for counts consistent is worked out row by row."
+            )
+
+    def prepare(self, data: Data) -> tuple[Self, Data]:
+        if self.groups is None or isinstance(self.groups, str):
+            return self, data
+        return self.replace(groups="data"), data.replace(groups=_codes(self.groups))
+
+    @property
+    def automatic(self) -> bool:
+        """Whether the data choose ν. For counts, "auto" means the default."""
+        return isinstance(self.prior_df, str) and not self.model.family.discrete
+
+    def prior(
+        self, work: Workspace, likelihood: Likelihood, coef: Array, information: Factor
+    ) -> Prior:
+        """The prior as set, at the default ν if that is still to be chosen."""
+        df = DEFAULT_DF if isinstance(self.prior_df, str) else self.prior_df
+        labels = work.data.groups if self.groups == "data" else None
+        size = likelihood.size + jnp.sum(information.diagonal * coef**2)
+        floor = (8 * epsilon(coef)) ** 2 * size + float(jnp.finfo(coef.dtype).tiny) ** 0.75
+        groups = Groups.of(work.rows, labels, self.groups == "pooled")
+        return Prior(1 / jnp.asarray(df, coef.dtype), groups, work.df_resid, floor)
+
+    def known_scale(self, like: Array) -> Array | None:
+        if self.prior_scale is None and not self.model.family.discrete:
+            return None
+        return jnp.asarray(1 if self.prior_scale is None else self.prior_scale, like.dtype)
+
+    def data_status(self, work: Workspace) -> Array | int:
+        """The centring sums over the possible successes, so trials must be whole numbers."""
+        trials = work.rows.weights
+        if trials is None or not isinstance(self.model.family, Binomial):
+            return Status.OK
+        return when(anywhere(trials != jnp.round(trials)), Status.INVALID_DATA)
+
+    def covariance(
+        self,
+        work: Workspace,
+        prior: Prior,
+        scale: Array,
+        u: Array,
+        terms: Terms,
+        information: Factor,
+    ) -> Array:
+        """For continuous families. ψ = u r, and ``slope`` is its derivative in r."""
+        rows, groups, pearson = work.rows, prior.groups, pearson_squares(terms)
+        classical = self.dispersion(work, pearson)
+        if groups.pooled:
+            return classical * information.inverse
+        squares = u**2 * pearson
+        slope = u - squares * 2 * prior.rate / ((1 + prior.rate * groups.members) * scale)
+        if not groups.singletons:
+            weight = terms.expected
+            return sandwich(work, weight * u, weight * slope, weight * squares)
+        # Huber's formula, with his correction for small samples.
+        mean = total(rows.mask(slope)) / rows.count
+        variance = total(rows.mask((slope - mean) ** 2)) / rows.count
+        correction = 1 + (rows.count - work.df_resid) * variance / (rows.count * mean**2)
+        multiplier = (correction / mean) ** 2 * total(squares) / work.df_resid
+        return jnp.where(prior.rate > 0, multiplier, classical) * information.inverse
+
+
+def sandwich(work: Workspace, weights: Array, bread: Array, meat: Array) -> Array:
+    """With the meat corrected for leverage under ``weights``."""
+    plain, curved = work.design.factor(weights), work.design.factor(bread)
+    meat = divide(meat, jnp.maximum(1 - weights * plain.quadratic(), 0))
+    # In a small sample the true bread can fail to be definite; the weights themselves never do.
+    return jnp.where(curved.positive, curved.sandwich(meat), plain.sandwich(meat))
+
+
+def bayes_extra(
+    work: Workspace, prior: Prior, scale: Array, u: Array, terms: Terms
+) -> dict[str, Array]:
+    return {
+        "prior_df": 1 / prior.rate,
+        "prior_scale": scale,
+        "residual_mean_square": total(u * pearson_squares(terms)) / work.df_resid,
+    }
+
+
+def _codes(labels: Any) -> Any:
+    """Labels of any kind as integers in [0, n), for each data set."""
+    if isinstance(labels, jax.core.Tracer):
+        return jnp.unique(labels, return_inverse=True, size=len(labels))[1].astype(jnp.int32)  # type: ignore[arg-type]
+    labels = np.asarray(labels)
+    if labels.dtype.kind == "O":
+        missing = np.array([x is None or str(x) in ("nan", "<NA>", "NaT") for x in labels.flat])
+        labels = labels.astype(str)
+    else:
+        missing = labels != labels
+    if missing.any():
+        raise ValueError("groups has a missing label. Give every row a label.")
+    order = np.argsort(labels, axis=-1)
+    ranked = np.take_along_axis(labels, order, axis=-1)
+    codes = np.zeros(labels.shape, np.int32)
+    np.put_along_axis(codes, order[..., 1:], np.cumsum(ranked[..., 1:] != ranked[..., :-1], -1), -1)
+    return codes

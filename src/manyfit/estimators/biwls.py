@@ -1,0 +1,104 @@
+"""Bayes-weighted IWLS."""
+
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from manyfit.core.data import Fit
+from manyfit.core.loop import Solution, minimise
+from manyfit.core.numerics import total
+from manyfit.core.status import Status, first
+from manyfit.core.workspace import Workspace
+from manyfit.estimators.bayes import BayesEstimator, bayes_extra, sandwich
+from manyfit.estimators.iwls import Maximum, examine, maximum_likelihood
+from manyfit.models.bayes import BayesCriterion, Prior
+from manyfit.models.counts import CountEquations
+from manyfit.models.glm import pearson_squares
+
+
+class BIWLS(BayesEstimator):
+    """From the IWLS fit, solve Σ u (y - μ)(dμ/dη) x / V = 0 with the Bayes weights u.
+
+    With ``prior_df="auto"`` it fits at ν = 4, chooses ν from 2, 4, 8, 16 and ∞ by marginal
+    likelihood, and refits. The result reports ``prior_df`` and ``prior_scale``.
+    """
+
+    def workload(self, n: int, p: int) -> int:
+        return (200 if self.model.family.discrete else 8) * n
+
+    def solve(self, work: Workspace) -> Fit:
+        best = work.share(maximum_likelihood, self.model)
+        best = best._replace(status=first(self.data_status(work), best.status))
+        prior = self.prior(work, best.likelihood, best.coef, best.information)
+        counts = self.model.family.discrete
+        solution, rate, scale = (self._counts if counts else self._continuous)(work, best, prior)
+        prior = prior.replace(rate=rate)
+
+        final = examine(work, best.likelihood, solution, best.status)
+        u = prior.weights(prior.groups.totals(final.terms.loss) * (2 / scale))
+        if counts:
+            equations = CountEquations(best.likelihood, rate, scale)
+            local = equations.local(work.design.predict(final.coef), final.coef, None)
+            cov = sandwich(work, local.fallback, local.curvature, local.score**2)
+        else:
+            cov = self.covariance(work, prior, scale, u, final.terms, final.information)
+        return Fit(
+            final.coef,
+            dispersion=self.dispersion(work, pearson_squares(final.terms)),
+            deviance=2 * total(final.terms.loss),
+            iterations=best.iterations + solution.iterations,
+            status=final.status,
+            cov=cov,
+            weights=u * final.terms.expected,
+            extra=best.extra | bayes_extra(work, prior, scale, u, final.terms),
+        )
+
+    def _counts(
+        self, work: Workspace, best: Maximum, prior: Prior
+    ) -> tuple[Solution, Array, Array]:
+        scale = jnp.asarray(self.known_scale(best.coef))
+        equations = CountEquations(best.likelihood, prior.rate, scale)
+        skip = best.status != Status.OK
+        return (
+            minimise(equations, work.design, work.solver, best.coef, skip=skip),
+            prior.rate,
+            scale,
+        )
+
+    def _continuous(
+        self, work: Workspace, best: Maximum, prior: Prior
+    ) -> tuple[Solution, Array, Array]:
+        known = self.known_scale(best.coef)
+
+        def fit(previous: Solution, rate: Array, scale: Array) -> tuple[Solution, Array, Array]:
+            # Without reweighting the answer is the IWLS fit, so that is the place to start.
+            start = jnp.where(rate > 0, previous.coef, best.coef)
+            found = minimise(
+                BayesCriterion(best.likelihood, prior.replace(rate=rate), known),
+                work.design,
+                work.solver,
+                start,
+                nuisance=jnp.log(scale) if known is None else None,
+                skip=previous.status != Status.OK,
+            )
+            scale = scale if found.nuisance is None else jnp.exp(found.nuisance)
+            status, turns = (
+                first(previous.status, found.status),
+                previous.iterations + found.iterations,
+            )
+            return Solution(found.coef, None, found.step, turns, status), rate, scale
+
+        def choose(state: Any) -> tuple[Array, Array]:
+            terms = best.likelihood.terms(work.design.predict(state[0].coef))
+            return prior.best(prior.groups.totals(2 * terms.loss), known)
+
+        def stage(state: Any, second: Array) -> tuple[Any, None]:
+            return fit(state[0], *lax.cond(second, choose, lambda state: state[1:], state)), None
+
+        scale = prior.scale(prior.groups.totals(2 * best.terms.loss)) if known is None else known
+        begun = Solution(best.coef, None, jnp.zeros_like(best.coef), jnp.int32(0), best.status)
+        if not self.automatic:
+            return fit(begun, prior.rate, scale)
+        # A scan over the two stages compiles the loop once for both.
+        return lax.scan(stage, (begun, prior.rate, scale), jnp.array([False, True]))[0]

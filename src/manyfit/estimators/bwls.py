@@ -1,0 +1,53 @@
+"""One Bayes-weighted solve from a pilot fit."""
+
+from dataclasses import KW_ONLY
+from typing import Any
+
+from manyfit.core.data import Fit
+from manyfit.core.status import first
+from manyfit.core.workspace import Workspace
+from manyfit.estimators.bayes import DEFAULT_DF, BayesEstimator, bayes_extra, sandwich
+from manyfit.estimators.wls import linearise
+from manyfit.models.counts import CountEquations
+from manyfit.models.glm import pearson_squares
+
+
+class BWLS(BayesEstimator):
+    """WLS with each classical weight multiplied by its Bayes weight at the pilot."""
+
+    _: KW_ONLY
+    prior_df: Any = DEFAULT_DF
+
+    def solve(self, work: Workspace) -> Fit:
+        at = work.share(linearise, self.model)
+        prior = self.prior(work, at.likelihood, at.coef, at.information)
+        deviances, scale = prior.groups.totals(2 * at.terms.loss), self.known_scale(at.coef)
+        if self.automatic:
+            rate, scale = prior.best(deviances, scale)
+            prior = prior.replace(rate=rate)
+        elif scale is None:
+            scale = prior.scale(deviances)
+        u = prior.weights(deviances / scale)
+        weights, score = u * at.terms.expected, u * at.terms.score
+        if self.model.family.discrete:
+            equations = CountEquations(at.likelihood, prior.rate, scale)
+            local = equations.local(work.design.predict(at.coef), at.coef, None)
+            score = local.score
+
+        factor = work.design.factor(weights)
+        coef, after = at.step(work, factor, weights, score)
+        if self.model.family.discrete:
+            left = score + u * (after.score - at.terms.score)
+            cov = sandwich(work, weights, local.curvature, left**2)
+        else:
+            cov = self.covariance(work, prior, scale, u, after, at.information)
+        return Fit(
+            coef,
+            dispersion=self.dispersion(work, pearson_squares(after)),
+            deviance=at.deviance(work, coef),
+            iterations=1,
+            status=first(self.data_status(work), at.status, factor.status),
+            cov=cov,
+            weights=weights,
+            extra=at.extra | bayes_extra(work, prior, scale, u, after),
+        )

@@ -1,0 +1,180 @@
+"""Maximum likelihood for generalised linear models."""
+
+from dataclasses import KW_ONLY
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from manyfit.core.data import Fit
+from manyfit.core.estimator import Estimator
+from manyfit.core.linalg import Factor
+from manyfit.core.loop import Solution, minimise
+from manyfit.core.numerics import anywhere, epsilon, total
+from manyfit.core.status import DEFERRED, DOUBTFUL, Status, first, when
+from manyfit.core.workspace import Workspace
+from manyfit.estimators.starts import pilot, start
+from manyfit.models.counts import ThetaLikelihood, saturated_log_mass
+from manyfit.models.families import BaseFamily, Poisson, Terms
+from manyfit.models.glm import Likelihood, Model, pearson_squares
+from manyfit.models.links import Link
+
+
+class FamilyEstimator(Estimator):
+    """The settings that every estimator of a generalised linear model takes.
+
+    ``link`` defaults to the family's usual one. ``theta`` is the negative binomial's: a number, or
+    "estimate", the default. ``quasi=True`` estimates the dispersion where the family fixes it at 1.
+    """
+
+    family: str | BaseFamily
+    link: str | Link | None = None
+    _: KW_ONLY
+    theta: Any = None
+    quasi: bool = False
+
+    @property
+    def model(self) -> Model:
+        return Model.named(self.family, self.link, self.theta)
+
+    @property
+    def fixed_dispersion(self) -> bool:
+        return self.model.family.fixed_dispersion and not self.quasi
+
+    def mean(self, eta: Array, fit: Fit) -> Array:
+        return self.model.link.inverse(eta)
+
+    def check(self, n: int, p: int) -> None:
+        _ = self.model  # raises for an unknown family or link
+        if not isinstance(self.quasi, bool):
+            raise ValueError(f"quasi must be True or False, not {self.quasi!r}.")
+        super().check(n, p)
+
+    def dispersion(self, work: Workspace, pearson: Array) -> Array:
+        """From the squared Pearson residuals."""
+        estimate = total(pearson) / work.df_resid
+        return jnp.ones_like(estimate) if self.fixed_dispersion else estimate
+
+
+class IWLS(FamilyEstimator):
+    """The maximum-likelihood estimate, by Newton steps on the observed information.
+
+    Standard errors use the expected information and Pearson's dispersion, as R's do.
+    """
+
+    def solve(self, work: Workspace) -> Fit:
+        best = work.share(maximum_likelihood, self.model)
+        dispersion = self.dispersion(work, pearson_squares(best.terms))
+        return Fit(
+            best.coef,
+            dispersion=dispersion,
+            deviance=2 * total(best.terms.loss),
+            iterations=best.iterations,
+            status=best.status,
+            cov=dispersion * best.information.inverse,
+            weights=best.terms.expected,
+            extra=best.extra,
+        )
+
+
+class Maximum(NamedTuple):
+    likelihood: Likelihood  # with any estimated theta in place
+    coef: Array
+    terms: Terms
+    information: Factor  # X'WX at the estimate
+    iterations: Array
+    status: Array
+    extra: dict[str, Array]
+
+
+def maximum_likelihood(work: Workspace, model: Model) -> Maximum:
+    if model.estimates_theta:
+        return _with_theta(work, model)
+    likelihood, _, status = work.share(pilot, model)
+    coef, retreat = start(work, model)
+    solution = minimise(
+        likelihood, work.design, work.solver, coef, retreat=retreat, skip=status != Status.OK
+    )
+    return examine(work, likelihood, solution, status)
+
+
+def _with_theta(work: Workspace, model: Model) -> Maximum:
+    """Maximise over the negative binomial's theta too, from the fit at its limit, the Poisson."""
+    poisson = work.share(maximum_likelihood, model.replace(family=Poisson()))
+    rows, problem = work.rows, ThetaLikelihood(poisson.likelihood)
+    mu = model.link.inverse(poisson.likelihood.predictor(work.design.predict(poisson.coef)))
+    # The moment estimate of 1/theta has the sign of the likelihood's slope at the Poisson fit.
+    excess = rows.mean((rows.y - mu) ** 2 - rows.y) / rows.mean(mu**2)
+    guess = jnp.where(excess > 0, 1 / excess, rows.mean(mu))
+    skip = poisson.status != Status.OK
+    solution = minimise(
+        problem, work.design, work.solver, poisson.coef, nuisance=jnp.log(guess), skip=skip
+    )
+    log_theta, eta = jnp.asarray(solution.nuisance), work.design.predict(solution.coef)
+    profile = problem.profile(eta, log_theta)
+    # Even if the slope there is negative a higher maximum can lie inside, so the search decides.
+    limit = total(poisson.terms.loss - rows.weigh(saturated_log_mass(Poisson(), rows.y)))
+    no_better = (solution.status == Status.OK) & (excess <= 0) & (profile.value >= limit)
+    unbounded = when(problem.poisson_like(eta, log_theta) | no_better, Status.NO_FINITE_MLE)
+    best = examine(work, problem.at(log_theta), solution, first(poisson.status, unbounded))
+    theta = jnp.exp(log_theta)
+    return best._replace(
+        iterations=poisson.iterations + best.iterations,
+        extra={"theta": theta, "se_theta": theta / jnp.sqrt(profile.bend - profile.slope)},
+    )
+
+
+def information(work: Workspace, model: Model, terms: Terms) -> Factor:
+    return work.factor if model.flat else work.design.factor(terms.expected)
+
+
+def examine(work: Workspace, likelihood: Likelihood, solution: Solution, earlier: Array) -> Maximum:
+    """Decide whether the point where the loop stopped is an interior optimum."""
+    model, solver = likelihood.model, work.solver
+    eta = work.design.predict(solution.coef)
+    terms = likelihood.terms(eta)
+    factor = information(work, model, terms)
+    unsettled = (solution.status == DEFERRED) | (solution.status == Status.INVALID_START)
+    verdicts = [earlier, when(unsettled, solution.status)]
+
+    loss = total(terms.loss)
+    if model.restricted:
+        sure = solver.careful | (solution.status == Status.OK) | (loss < 0)
+        on_boundary = likelihood.outside(eta, margin=epsilon(eta) ** 0.5)
+        verdicts.append(when(on_boundary, jnp.where(sure, Status.BOUNDARY, DOUBTFUL)))
+    if not model.flat:
+        moved = work.rows.mask(work.design.predict(solution.step))
+        if model.family.reaches_edge:
+            verdicts.append(_runaway(work, likelihood, eta, moved, terms))
+        if not solver.careful:
+            # The loop's test is a sum, in which rows of very small weight go unheard.
+            limit = epsilon(eta) ** 0.19 * model.link.scale(likelihood.predictor(eta))
+            verdicts.append(when(anywhere(jnp.abs(moved) > limit), DOUBTFUL))
+    broken = when(~jnp.isfinite(loss), solver.unless_sure(Status.NOT_CONVERGED))
+    status = first(*verdicts, solution.status, broken, factor.status)
+    return Maximum(likelihood, solution.coef, terms, factor, solution.iterations, status, {})
+
+
+def _runaway(
+    work: Workspace, likelihood: Likelihood, eta: Array, moved: Array, terms: Terms
+) -> Array:
+    """Detect an estimate on its way to infinity from the last step, whatever the size of η.
+
+    A Newton step zeroes the linearised score. If each response on the edge keeps the sign of its
+    own term, no separating direction exists (Stiemke's lemma). Under separation some term is
+    cancelled by every step, however far the loop has gone.
+    """
+    edge = likelihood.on_edge
+    toward = jnp.sign(terms.score) * moved
+    suspect = anywhere(edge & (toward * jnp.abs(terms.observed) > jnp.abs(terms.score) / 4))
+    if work.solver.careful:
+        # All responses on one edge can also be fitted so well that nothing is left to cancel.
+        return when(suspect | ~anywhere(terms.expected > 0), Status.NO_FINITE_MLE)
+    # The quick pass stops sooner, so it wants proof: a direction in which no row gets worse.
+    # The step is one under partial separation, and the estimate itself under complete separation.
+    backward = total(jnp.where(edge, jnp.where(toward < 0, -toward, 0), jnp.abs(moved)))
+    proven = backward < epsilon(eta) ** 0.5 * total(jnp.abs(moved))
+    if likelihood.model.family.mean_range[1] == 1 and not likelihood.model.restricted:
+        separated = edge & ((2 * work.rows.y - 1) * eta > 0)
+        proven |= ~anywhere(work.rows.mask(~separated, False))
+    return when(suspect, jnp.where(proven, Status.NO_FINITE_MLE, DOUBTFUL))

@@ -1,0 +1,94 @@
+"""Starting values for generalised linear models."""
+
+import math
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from manyfit.core.loop import Local, Problem, minimise
+from manyfit.core.numerics import anywhere, log1p, total
+from manyfit.core.status import Status, first, when
+from manyfit.core.workspace import Rows, Workspace
+from manyfit.models.families import Gaussian
+from manyfit.models.glm import Likelihood, Model
+
+
+class Pilot(NamedTuple):
+    likelihood: Likelihood
+    coef: Array
+    status: Array  # of the data; the pilot's own means may still be invalid
+
+
+def pilot(work: Workspace, model: Model) -> Pilot:
+    """Least squares of g(y) on X, with y shifted wherever g(y) is infinite."""
+    rows, family = work.rows, model.family
+    likelihood = Likelihood.of(model, rows)
+    near = rows.y
+    if family.reaches_edge and not model.linear:
+        shifted = family.shifted(near, rows.weigh(jnp.ones_like(near)), rows.mean(jnp.abs(near)))
+        finite_edge = model.link.name == "identity" or (model.link.name == "sqrt") & (near == 0)
+        near = jnp.where(likelihood.on_edge & ~jnp.asarray(finite_edge), shifted, near)
+    coef = work.regress(rows.minus_offset(model.link.link(near)))
+    invalid = when(anywhere(~family.supports(rows.y)), Status.INVALID_DATA)
+    return Pilot(likelihood, coef, first(invalid, work.status))
+
+
+def start(work: Workspace, model: Model) -> tuple[Array, Array]:
+    """A good start, and a valid point to retreat towards if it proves invalid."""
+    likelihood, coef, status = work.share(pilot, model)
+    level = work.regress(work.design.ones)  # the intercept, wherever X keeps it
+    if model.restricted or (isinstance(model.family, Gaussian) and not model.linear):
+        # A pilot can be invalid, or valid and so near a pole that Newton steps crawl.
+        null = _null_fit(work, likelihood, level, status != Status.OK)
+        eta = work.design.predict(coef)
+        losses = [total(likelihood.terms(eta).loss) for eta in (eta, work.design.predict(null))]
+        keep = ~likelihood.outside(eta) & ~(losses[0] >= losses[1]) & jnp.isfinite(losses[0])
+        return jnp.where(keep, coef, null), null
+    if model.link.name == "log":
+        # The mean of log y lies below the log of the mean. Closing that gap saves a Newton step.
+        terms = likelihood.terms(work.design.predict(coef))
+        gap = log1p(total(terms.score) / total(terms.expected))
+        coef = coef + jnp.where(jnp.isfinite(gap), gap, 0) * level
+    return coef, jnp.zeros_like(coef)
+
+
+def _null_fit(work: Workspace, likelihood: Likelihood, level: Array, skip: Array) -> Array:
+    """The intercept-only fit, moved as far as the offset requires for every mean to be valid."""
+    rows, model = work.rows, likelihood.model
+    low, high = model.domain
+    mean, size = rows.mean(rows.y), rows.mean(jnp.abs(rows.y))
+    if not (isinstance(model.family, Gaussian) and model.link.name == "inverse"):
+        mean = jnp.where(mean > 0, mean, jnp.where(size > 0, size / 10, 0.5))
+    mean = jnp.where(mean < model.family.mean_range[1], mean, 0.5)
+    centre = intercept = model.link.link(mean)
+    if rows.offset is not None and math.isfinite(low):
+        intercept = centre - jnp.min(rows.mask(rows.offset, jnp.inf))
+    elif rows.offset is not None:
+        intercept = centre - jnp.max(rows.mask(rows.offset, -jnp.inf))
+    coef = intercept * level
+    if not (work.solver.careful and model.restricted):
+        return coef
+    # Without an intercept, or between two edges, even that can be invalid: search for a point.
+    margin = jnp.minimum(centre - low, high - centre) / 100
+    valid = ~likelihood.outside(work.design.predict(coef))
+    search = _Feasibility(rows, low + margin, high - margin, margin)
+    found = minimise(search, work.design, work.solver, coef, skip=skip | valid).coef
+    return jnp.where(valid, coef, found)
+
+
+class _Feasibility(Problem):
+    """The squared distance of the linear predictors from [low, high]."""
+
+    rows: Rows
+    low: Array
+    high: Array
+    margin: Array
+
+    def local(self, eta: Array, coef: Array, nuisance: Array | None) -> Local:
+        eta = self.rows.plus_offset(eta)
+        gap = self.rows.mask(jnp.clip(eta, self.low, self.high) - eta)
+        curvature = self.rows.mask(jnp.where(gap == 0, 1e-6, 1).astype(eta.dtype))
+        loss = total(gap**2) / 2
+        inside = 2 * loss < self.margin**2 / 4
+        return Local(loss, gap, curvature, curvature, self.margin**2, 0.0, hopeless=inside)

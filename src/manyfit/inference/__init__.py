@@ -1,0 +1,1 @@
+"""Covariances, intervals, tests and diagnostics, each a pure function of one fit."""

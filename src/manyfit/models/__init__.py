@@ -1,0 +1,1 @@
+"""Links, families, Bayes weights and losses: what the loop is handed."""

@@ -1,0 +1,180 @@
+"""Link functions, with the tail quantities that families need computed directly."""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.scipy import special
+
+from manyfit.core.numerics import exp, log, log1p
+from manyfit.core.value import Value, static
+
+
+class Curve(NamedTuple):
+    """A function of the linear predictor, with its first two derivatives."""
+
+    value: Array
+    slope: Any
+    bend: Any
+
+    @staticmethod
+    def of(function: Callable[[Array], Array], eta: Array) -> "Curve":
+        ones = jnp.ones_like(eta)
+        (value, slope), (_, bend) = jax.jvp(
+            lambda eta: jax.jvp(function, (eta,), (ones,)), (eta,), (ones,)
+        )
+        return Curve(value, slope, bend)
+
+    def log(self) -> "Curve":
+        slope = self.slope / self.value
+        return Curve(log(self.value), slope, self.bend / self.value - slope**2)
+
+    def mirrored(self) -> "Curve":
+        """Given f at -η, the curve η ↦ f(-η)."""
+        return Curve(self.value, -self.slope, self.bend)
+
+
+class Link(Value):
+    """``link`` maps the mean to the linear predictor and ``inverse`` maps it back.
+
+    Both are elementwise JAX functions; their derivatives are automatic.
+    """
+
+    name: str
+    link: Callable[[Array], Array]
+    inverse: Callable[[Array], Array]
+
+    def __repr__(self) -> str:
+        return f"Link({self.name!r})"
+
+    def mean(self, eta: Array) -> Curve:
+        return Curve.of(self.inverse, eta)
+
+    def log_mean(self, eta: Array) -> Curve:
+        return self.mean(eta).log()
+
+    def log_complement(self, eta: Array) -> Curve:
+        """log(1 - mean)."""
+        mean = self.mean(eta)
+        return Curve(1 - mean.value, -mean.slope, -mean.bend).log()
+
+    def domain(self, low: float, high: float) -> tuple[float, float]:
+        """The linear predictors whose means lie in (low, high)."""
+        with jax.ensure_compile_time_eval():
+            ends = [float(self.link(jnp.asarray(mean))) for mean in (low, high)]
+        return (-math.inf, math.inf) if any(map(math.isnan, ends)) else (min(ends), max(ends))
+
+    def scale(self, eta: Array) -> Array:
+        """The change in the linear predictor that changes the mean materially."""
+        return jnp.ones_like(eta)
+
+
+class _Power(Link):
+    """mean = η^exponent."""
+
+    exponent: int = static()
+
+    def log_mean(self, eta: Array) -> Curve:
+        # The logarithm of η, not of the mean, so that a negative η is invalid for the sqrt link.
+        slope = self.exponent / eta
+        return Curve(self.exponent * log(eta), slope, -slope * slope / self.exponent)
+
+    def domain(self, low: float, high: float) -> tuple[float, float]:
+        if low < 0:
+            return (0.0 if self.exponent == 2 else -math.inf, math.inf)
+        return (1 / high, math.inf) if self.exponent < 0 else (0.0, high ** (1 / self.exponent))
+
+    def scale(self, eta: Array) -> Array:
+        return jnp.abs(eta)
+
+
+class _Log(Link):
+    def log_mean(self, eta: Array) -> Curve:
+        return Curve(eta, 1.0, 0.0)
+
+    def log_complement(self, eta: Array) -> Curve:
+        odds = 1 / jnp.expm1(-eta)
+        return Curve(log(-jnp.expm1(eta)), -odds, -odds * (1 + odds))
+
+    def domain(self, low: float, high: float) -> tuple[float, float]:
+        return -math.inf, math.log(high)
+
+
+class _Probability(Link):
+    """A link whose means fill (0, 1). Its tails are taken in log space and never clipped."""
+
+    def domain(self, low: float, high: float) -> tuple[float, float]:
+        return -math.inf, math.inf
+
+    def log_complement(self, eta: Array) -> Curve:
+        return self.log_mean(-eta).mirrored()
+
+
+class _Logit(_Probability):
+    def log_mean(self, eta: Array) -> Curve:
+        return self._tail(eta, eta > 0)
+
+    def log_complement(self, eta: Array) -> Curve:
+        return self._tail(eta, eta <= 0).mirrored()
+
+    @staticmethod
+    def _tail(eta: Array, likely: Array) -> Curve:
+        # Both tails are built from one exponential and one logarithm, which XLA then shares.
+        distance = jnp.where(eta > 0, eta, -eta)
+        odds = exp(-distance)
+        larger = 1 / (1 + odds)
+        value = -log1p(odds) - jnp.where(likely, 0, distance)
+        return Curve(value, jnp.where(likely, odds, 1) * larger, -odds * larger * larger)
+
+
+class _Probit(_Probability):
+    def log_mean(self, eta: Array) -> Curve:
+        value = special.log_ndtr(eta, series_order=6)
+        hazard = exp(-(eta**2) / 2 - math.log(2 * math.pi) / 2 - value)
+        return Curve(value, hazard, -hazard * (eta + hazard))
+
+
+class _Cloglog(_Probability):
+    def log_mean(self, eta: Array) -> Curve:
+        rate = -self.log_complement(eta).value
+        value = jnp.where(eta < -20, eta - rate / 2, log(-jnp.expm1(-jnp.maximum(rate, 1e-9))))
+        slope = exp(eta - rate - value)
+        return Curve(value, slope, slope * (1 - rate - slope))
+
+    def log_complement(self, eta: Array) -> Curve:
+        # Finite, so that a success far out in the tail gives 0 · rate and not 0 · inf.
+        rate = jnp.minimum(exp(eta), float(jnp.finfo(eta.dtype).max) ** 0.5)
+        return Curve(-rate, -rate, -rate)
+
+
+def _same(values: Array) -> Array:
+    return values
+
+
+def _logit(mean: Array) -> Array:
+    return log(mean / (1 - mean))
+
+
+def _cloglog(mean: Array) -> Array:
+    return log(-log1p(-mean))
+
+
+def _inverse_cloglog(eta: Array) -> Array:
+    return -jnp.expm1(-exp(eta))
+
+
+LINKS: dict[str, Link] = {
+    link.name: link
+    for link in (
+        _Power("identity", _same, _same, 1),
+        _Log("log", log, exp),
+        _Power("inverse", jnp.reciprocal, jnp.reciprocal, -1),
+        _Power("sqrt", jnp.sqrt, jnp.square, 2),
+        _Logit("logit", _logit, jax.nn.sigmoid),
+        _Probit("probit", special.ndtri, special.ndtr),
+        _Cloglog("cloglog", _cloglog, _inverse_cloglog),
+    )
+}

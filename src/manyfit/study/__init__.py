@@ -1,0 +1,1 @@
+"""Simulation studies: grids, measures, the runner and the store."""
