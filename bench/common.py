@@ -1,18 +1,8 @@
 """Timing and reporting shared by the benchmarks."""
 
-import statistics
-import time
+from manyfit.benchmark.workload import seconds
 
-
-def seconds(work, repeats=5):
-    """The median time of ``work()``, after one call that is not counted because it may compile."""
-    work()
-    times = []
-    for _ in range(repeats):
-        begin = time.perf_counter()
-        work()
-        times.append(time.perf_counter() - begin)
-    return statistics.median(times)
+__all__ = ["report", "seconds"]
 
 
 def report(work, measured, target=None, at_most=False):

@@ -5,7 +5,7 @@ import manyfit
 
 LAYERS = [
     "core", "models", "estimators", "inference", "scenarios", "batch",
-    "study", "frames", "datasets", "report", "api", "cli",
+    "benchmark", "study", "frames", "datasets", "report", "api", "cli",
 ]  # fmt: skip
 
 
