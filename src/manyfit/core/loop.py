@@ -54,6 +54,8 @@ class Local(NamedTuple):
     nuisance: Nuisance | None = None
     penalty_score: Array | None = None  # (p,): added to X' score
     penalty_curvature: Array | None = None  # (p, p): added to X' diag(curvature) X
+    # (left, right), each (n,): (X' left)(X' right)' joins the curvature, as a profiled scale's does
+    feedback: tuple[Array, Array] | None = None
     hopeless: Array | None = None  # stop now: the caller can already name the failure
 
 
@@ -134,6 +136,15 @@ def _newton(design: Design, at: Local, safe: Array) -> tuple[Array, Array, Array
     gradient = factor.moment(at.score, at.penalty_score)
     step = factor.divide(gradient)
     decrement = jnp.sum(gradient * step)
+    if at.feedback is not None:
+        # Sherman and Morrison's formula, unless it would turn the step away from the gradient.
+        left, right = map(factor.moment, at.feedback)
+        pull = factor.divide(left)
+        gain = 1 + jnp.sum(right * pull)
+        turned = step - pull * jnp.sum(right * step) / gain
+        promised = jnp.sum(gradient * turned)
+        usable = ~safe & (gain > 0.02) & (promised > decrement / 10)
+        step, decrement = jnp.where(usable, turned, step), jnp.where(usable, promised, decrement)
     if at.nuisance is None:
         return factor.restore(step), decrement, factor.positive, factor.diagonal
     # Eliminate the nuisance by its Schur complement. The fallback leaves the two uncoupled.
@@ -238,6 +249,8 @@ def _solve_jvp(primals: Any, tangents: Any) -> Any:
     problem, design = primals[:2]
     point, *rest = _solve(*primals)
     jacobian = jax.jacfwd(lambda point: _equations(problem, design, point))(point)
+    # A coefficient that no equation involves, such as an unused slot of a support, stays put.
+    jacobian -= jnp.diag(jnp.diagonal(jacobian) == 0).astype(point.dtype)
     _, push = jax.jvp(lambda a, b: _equations(a, b, point), primals[:2], tangents[:2])
     # Scaling first keeps columns in very different units from spoiling the pivots.
     scale = lax.rsqrt(jnp.abs(jnp.diagonal(jacobian)))

@@ -57,7 +57,7 @@ class BayesEstimator(FamilyEstimator):
     def prepare(self, data: Data) -> tuple[Self, Data]:
         if self.groups is None or isinstance(self.groups, str):
             return self, data
-        return self.replace(groups="data"), data.replace(groups=_codes(self.groups))
+        return self.replace(groups="data"), data.replace(groups=group_codes(self.groups))
 
     @property
     def automatic(self) -> bool:
@@ -132,7 +132,7 @@ def bayes_extra(
     }
 
 
-def _codes(labels: Any) -> Any:
+def group_codes(labels: Any) -> Any:
     """Labels of any kind as integers in [0, n), for each data set."""
     if isinstance(labels, jax.core.Tracer):
         return jnp.unique(labels, return_inverse=True, size=len(labels))[1].astype(jnp.int32)  # type: ignore[arg-type]
