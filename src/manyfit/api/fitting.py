@@ -1,6 +1,7 @@
-"""``manyfit.fit`` on arrays."""
+"""``manyfit.fit``."""
 
-from typing import Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, overload
 
 from manyfit.api.result import Result, warn_of_failures
 from manyfit.batch.arrays import Snapshot, batch_size, checked
@@ -8,34 +9,72 @@ from manyfit.batch.fitting import check_options, fit_batch, ready
 from manyfit.batch.layout import engine_settings
 from manyfit.core.estimator import Estimator
 
+if TYPE_CHECKING:
+    import pandas as pd
+
 _MOST_COVARIANCES_KEPT = 2**18  # numbers; a larger batch computes them again if they are wanted
 
 
+@overload
+def fit(estimator: Estimator, *args: Any, by: None = None, **options: Any) -> Result: ...
+@overload
 def fit(
+    estimator: Estimator, *args: Any, by: str | Sequence[str], **options: Any
+) -> "pd.DataFrame": ...
+def fit(  # type: ignore[misc]
     estimator: Estimator,
-    X: Any,
-    y: Any,
+    X: Any = None,
+    y: Any = None,
     weights: Any = None,
     offset: Any = None,
     *,
+    formula: str | None = None,
+    data: Any = None,
+    by: str | Sequence[str] | None = None,
+    level: float | None = None,
     dtype: Any = "float64",
     threads: int | None = None,
     on_device: bool = False,
-) -> Result:
-    """Fit one data set, a batch, or one design with many responses.
+) -> "Result | pd.DataFrame":
+    """Fit arrays, ``fit(estimator, X, y)``, or a formula, ``fit(estimator, "y ~ a + b", data)``.
 
     ``X`` is the whole design, intercept included: ``(n, p)`` or ``(R, n, p)``. ``y``, ``weights``
     and ``offset`` are ``(n,)`` or ``(R, n)``. Whatever has no batch axis is shared, not copied.
+
+    A formula is evaluated as Python code, on a pandas or Polars frame or a file. ``weights`` and
+    ``offset`` can then name columns. ``by`` names the columns whose groups are fitted apart, and
+    the result is a frame with a row per group and term, with intervals at ``level`` (0.95).
 
     ``dtype="float32"`` trades accuracy for speed, and refits in float64 whatever it cannot vouch
     for. ``threads`` defaults to every core. ``on_device=True`` returns JAX arrays that stay on
     the device. A data set that fails has NaN estimates and a status, and one warning counts them.
     """
     options = check_options(dtype=dtype, threads=threads, on_device=on_device)
-    with engine_settings():
-        estimator, data = ready(estimator, checked(X, y, weights, offset, on_device))
-        small = (batch_size(data) or 1) * data.x.shape[-1] ** 2 <= _MOST_COVARIANCES_KEPT
-        fitted = fit_batch(estimator, data, with_cov=small, **options)
-        result = Result(estimator, Snapshot(data), fitted, options)
-    warn_of_failures(result.status)
-    return result
+    if level is not None and by is None:
+        raise ValueError("level goes with by. For one fit, call conf_int(level) on the result.")
+    if isinstance(X, str) and formula is None:
+        formula, X = X, None
+        if data is None:
+            data, y = y, None
+    if formula is None and data is None and by is None and X is not None and y is not None:
+        with engine_settings():
+            estimator, arrays = ready(estimator, checked(X, y, weights, offset, on_device))
+            small = (batch_size(arrays) or 1) * arrays.x.shape[-1] ** 2 <= _MOST_COVARIANCES_KEPT
+            fitted = fit_batch(estimator, arrays, with_cov=small, **options)
+            result = Result(estimator, Snapshot(arrays), fitted, options)
+        warn_of_failures(result.status)
+        return result
+    if not isinstance(formula, str) or data is None or X is not None or y is not None:
+        raise ValueError(
+            "Give either the arrays X and y, or a formula and its data, as in "
+            'fit(estimator, "y ~ a + b", data). Only a formula can be fitted with by.'
+        )
+
+    from manyfit.api.formulas import fit_frame, model_frame
+
+    frame = model_frame(estimator, formula, data, weights, offset, by)
+    if by is None:
+        return fit_frame(estimator, frame, options)
+    from manyfit.api.groups import fit_groups
+
+    return fit_groups(estimator, frame, options, 0.95 if level is None else level)

@@ -1,7 +1,98 @@
-"""Commands."""
+"""``manyfit fit``: a formula on a file."""
+
+import sys
+import warnings
+from pathlib import Path
+from typing import Annotated, Any
 
 import typer
+from typer import Option
+
+from manyfit.core.checks import check_choice
 
 
 def register(app: typer.Typer) -> None:
     """Add the commands."""
+    app.command()(fit)
+
+
+def fit(
+    data: Annotated[Path, typer.Argument(help="A CSV, TSV or Parquet file.")],
+    formula: Annotated[
+        str, Option("--formula", "-f", help="Such as 'y ~ a + C(b)'. It is evaluated as code.")
+    ],
+    method: Annotated[
+        list[str] | None,
+        Option(
+            "--method",
+            "-m",
+            help="One or more, such as 'ols,iwls,biwls(prior_df=4)'. "
+            "The default is iwls with --family, and ols without.",
+        ),
+    ] = None,
+    family: Annotated[str | None, Option(help="Such as gamma, poisson or binomial.")] = None,
+    link: Annotated[str | None, Option(help="The default is the family's usual link.")] = None,
+    setting: Annotated[
+        list[str] | None, Option("--set", help="NAME=VALUE, for every method that takes NAME.")
+    ] = None,
+    weights: Annotated[str | None, Option(help="A column, or an expression in columns.")] = None,
+    offset: Annotated[str | None, Option(help="A column, or such as 'log(exposure)'.")] = None,
+    by: Annotated[
+        list[str] | None, Option(help="Fit each group of this column apart. Can be repeated.")
+    ] = None,
+    level: Annotated[float, Option(help="The level of the confidence intervals.")] = 0.95,
+    cov: Annotated[str, Option(help="Standard errors: model, or hc0 to hc3.")] = "model",
+    format: Annotated[str, Option(help="text, csv or json.")] = "text",
+    decimal: Annotated[
+        str | None, Option(help="The decimal mark, '.' or ','. Also allows marks for thousands.")
+    ] = None,
+    encoding: Annotated[str, Option(help="The text file's encoding.")] = "utf-8",
+    as_is: Annotated[
+        bool,
+        Option("--as-is", help="Accept labels such as NA, Aa beside AA, and a row like a total."),
+    ] = False,
+) -> None:
+    """Fit a formula to a file, by one or more methods. Exits with 1 if a fit fails."""
+    from manyfit.api.formulas import fit_frame, model_frame, row_labels
+    from manyfit.api.groups import fit_groups
+    from manyfit.batch.fitting import check_options
+    from manyfit.cli import methods, output
+    from manyfit.frames.files import open_file
+    from manyfit.report.tables import printable
+
+    check_choice("format", format := format.lower(), output.FORMATS)
+    check_choice("cov", cov := cov.lower(), ["model", "hc0", "hc1", "hc2", "hc3"])
+    if by and cov != "model":
+        raise ValueError("--cov cannot be used with --by, which reports each model's own errors.")
+    if not 0 < level < 1:
+        raise ValueError(f"--level must lie between 0 and 1, such as 0.95, not {level:g}.")
+    named = {"family": family, "link": link}
+    shared = {name: value.lower().replace("-", "_") for name, value in named.items() if value}
+    shared |= methods.settings(",".join(setting or []))
+    estimators = methods.estimators(method or ["iwls" if "family" in shared else "ols"], shared)
+
+    labels = {name: row_labels(estimator) for name, estimator in estimators.items()}
+    wanted = [formula, weights, offset, *(by or []), *labels.values()]
+    mentioned = " ".join(text for text in wanted if isinstance(text, str))
+    source = open_file(data, mentioned, decimal=decimal, encoding=encoding, as_is=as_is)
+    by = [name for text in by or [] for name in ([text] if text in source else text.split(","))]
+
+    frames = {}
+    fits: dict[str, Any] = {}
+    for name, estimator in estimators.items():
+        if (key := str(labels[name])) not in frames:
+            frames[key] = model_frame(estimator, formula, source, weights, offset, by or None, {})
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always", UserWarning)
+            fits[name] = (
+                fit_groups(estimator, frames[key], check_options(), level)
+                if by
+                else fit_frame(estimator, frames[key], check_options())
+            )
+        for warning in caught:
+            print(printable(f"{name}: {warning.message}"), file=sys.stderr)
+
+    report = output.GroupReport(formula, fits) if by else output.Report(formula, fits, level, cov)
+    sys.stdout.write(getattr(report, format)())
+    if (report.table["status"] != "OK").any():
+        raise typer.Exit(1)

@@ -1,0 +1,96 @@
+"""One fit of a formula."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from manyfit.api.labels import Labels
+from manyfit.api.result import FitWarning, Result
+from manyfit.batch.arrays import Snapshot
+from manyfit.batch.fitting import fit_batch, ready
+from manyfit.batch.layout import engine_settings
+from manyfit.core.data import Data
+from manyfit.core.estimator import Estimator
+from manyfit.core.status import Status
+from manyfit.frames.causes import explain, too_few
+from manyfit.frames.expressions import caller_namespace
+from manyfit.frames.model import ModelFrame
+from manyfit.models.families import Binomial
+
+
+def model_frame(
+    estimator: Estimator,
+    formula: str,
+    data: Any,
+    weights: Any = None,
+    offset: Any = None,
+    by: str | Sequence[str] | None = None,
+    namespace: Mapping[str, Any] | None = None,
+) -> ModelFrame:
+    names = list(by) if isinstance(by, list | tuple) else [by]
+    if by is not None and not (names and all(isinstance(name, str) for name in names)):
+        raise ValueError("by must be the name of a column, or a list of names.")
+    return ModelFrame(
+        formula,
+        data,
+        caller_namespace() if namespace is None else namespace,
+        weights=weights,
+        offset=offset,
+        groups=row_labels(estimator),
+        by=[] if by is None else list(dict.fromkeys(map(str, names))),
+    )
+
+
+def row_labels(estimator: Estimator) -> Any:
+    """The estimator's ``groups``, if they are a column's name or a label for each row."""
+    groups = getattr(estimator, "groups", None)
+    return None if isinstance(groups, str) and groups in ("pooled", "data") else groups
+
+
+def family_of(estimator: Estimator) -> Any:
+    return getattr(getattr(estimator, "model", None), "family", None)
+
+
+def adapt(estimator: Estimator, frame: ModelFrame, n: int) -> tuple[Estimator, str, np.ndarray]:
+    """The estimator, checked, with its settings as arrays need them; and its named response."""
+    if row_labels(estimator) is not None:
+        estimator = estimator.replace(groups="data")
+    if hasattr(estimator, "for_terms"):
+        estimator = estimator.for_terms(frame.encoder.terms)
+    p = len(frame.encoder.columns)
+    shape = (max(n, p + 1), p)  # too few rows is a fault of the data, which is judged apart
+    ready(estimator, Data(np.broadcast_to(0.0, shape), np.broadcast_to(0.0, shape[:1])))
+    return estimator, *frame.outcome(isinstance(family_of(estimator), Binomial))
+
+
+def enough_rows(estimator: Estimator, n: int, p: int) -> bool:
+    """Ask the estimator, because a sparse one needs fewer rows than columns."""
+    try:
+        estimator.check(n, p)
+    except ValueError:
+        return False
+    return n > 0
+
+
+def fit_frame(estimator: Estimator, frame: ModelFrame, options: dict[str, Any]) -> Result:
+    n, terms = len(frame.rows), frame.encoder.terms
+    with engine_settings():
+        estimator, response, y = adapt(estimator, frame, n)
+        if not enough_rows(estimator, n, len(terms)):
+            raise ValueError(
+                f"The data have {too_few(n, len(terms))}, and {frame.dropped:,} with missing "
+                "values. Use fewer terms or more rows."
+            )
+        estimator, data = ready(estimator, frame.arrays(y))
+        fitted = fit_batch(estimator, data, with_cov=True, **options)
+        status, cause = Status(int(fitted.status[0])), None
+        if status != Status.OK:
+            cause = explain(frame, y, np.arange(n), status, family_of(estimator))
+        rows = frame.rows.positions
+        labels = Labels(terms, response, frame.dropped, rows, frame.encoder, frame.formula, cause)
+        result = Result(estimator, Snapshot(data), fitted, options, labels)
+    if cause:
+        warnings.warn(f"The fit failed with {status.name}: {cause}.", FitWarning, stacklevel=3)
+    return result

@@ -1,0 +1,151 @@
+"""One fit of a formula for each group of a long frame."""
+
+import warnings
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+import pandas as pd
+
+from manyfit.api.formulas import adapt, enough_rows, family_of
+from manyfit.api.result import FitWarning, warn_of_failures
+from manyfit.batch.fitting import fit_batch, ready
+from manyfit.batch.layout import cores, engine_settings
+from manyfit.core.data import Data, Fit
+from manyfit.core.estimator import Estimator
+from manyfit.core.status import Status
+from manyfit.frames.causes import explain, lacking_levels, too_few
+from manyfit.frames.groups import Chunk, chunks
+from manyfit.frames.model import ModelFrame
+from manyfit.report.summary import coefficient_columns
+
+T = TypeVar("T")
+
+_MOST_AHEAD = 4
+
+
+def fit_groups(
+    estimator: Estimator, frame: ModelFrame, options: dict[str, Any], level: float
+) -> pd.DataFrame:
+    """A row per group and term."""
+    if options["on_device"]:
+        raise ValueError("on_device cannot be used with by, whose result is a data frame.")
+    if not (isinstance(level, float) and 0 < level < 1):
+        raise ValueError(f"level must lie between 0 and 1, such as 0.95, not {level!r}.")
+    grouping, p = frame.grouping, len(frame.encoder.columns)
+    assert grouping is not None
+    with engine_settings():
+        estimator, _, y = adapt(estimator, frame, int(grouping.sizes.max()))
+        status, causes = _ruled_out(estimator, frame, grouping.sizes)
+
+        def gather(chunk: Chunk) -> tuple[np.ndarray, Data]:
+            rows, real = grouping.padded(*chunk)
+            data = frame.arrays(y, rows)
+            weights = real if data.weights is None else np.where(real, data.weights, 0)
+            labels = data.groups
+            if labels is not None:
+                labels = estimator.replace(groups=labels).prepare(data)[1].groups
+            return chunk.groups, data.replace(weights=weights, groups=labels)
+
+        fits = []
+        plan = chunks(grouping.sizes, status == Status.OK, p)
+        for groups, data in _ahead(gather, plan, (options["threads"] or cores()) // 2):
+            fitted = fit_batch(*ready(estimator, data), **options)
+            status[groups] = fitted.status
+            fits.append((groups, fitted))
+        family = family_of(estimator)
+    for group in np.flatnonzero(status).tolist():
+        if group not in causes:
+            causes[group] = explain(frame, y, grouping.rows(group), Status(status[group]), family)
+
+    table = _table(estimator, frame, _assemble(fits, len(status), p), status, causes, level)
+    table.attrs["dropped"] = frame.dropped
+    if unlabelled := frame.dropped - int(frame.dropped_by_group.sum()):
+        message = f"{unlabelled:,} row(s) have no group label, and were dropped."
+        warnings.warn(message, FitWarning, stacklevel=3)
+    warn_of_failures(status, "groups", stacklevel=4)
+    return table
+
+
+def _ruled_out(
+    estimator: Estimator, frame: ModelFrame, sizes: np.ndarray
+) -> tuple[np.ndarray, dict[int, str]]:
+    """The groups that need no fit to fail, which spares them the slow and careful pass."""
+    p = len(frame.encoder.columns)
+    status, causes = np.zeros(len(sizes), np.int8), lacking_levels(frame)
+    status[list(causes)] = Status.RANK_DEFICIENT
+    short = [n for n in np.unique(sizes).tolist() if not enough_rows(estimator, n, p)]
+    for group in np.flatnonzero(np.isin(sizes, short)).tolist():
+        status[group], causes[group] = Status.TOO_FEW_OBSERVATIONS, too_few(sizes[group], p)
+    return status, causes
+
+
+def _ahead(work: Callable[[Any], T], items: Iterable[Any], threads: int) -> Iterator[T]:
+    """``map``, with a few results prepared in other threads while the caller uses the last."""
+    if not threads:
+        yield from map(work, items)
+        return
+    pending: deque[Future[T]] = deque()
+    with ThreadPoolExecutor(threads := min(threads, _MOST_AHEAD), "manyfit") as pool:
+        for item in items:
+            pending.append(pool.submit(work, item))
+            if len(pending) > threads:
+                yield pending.popleft().result()
+        yield from (future.result() for future in pending)
+
+
+def _assemble(fits: list[tuple[np.ndarray, Fit]], count: int, p: int) -> Fit:
+    """The chunks' results in the order of the groups, with NaN for groups that had no fit."""
+    if not fits:
+        each = np.full(count, np.nan)
+        per_term: Any = np.full((count, p), np.nan)
+        return Fit(per_term, per_term, each, each, df_resid=each)
+    places = np.concatenate([groups for groups, _ in fits])
+
+    def join(*parts: np.ndarray) -> np.ndarray:
+        whole = np.full((count, *parts[0].shape[1:]), np.nan)
+        whole[places] = np.concatenate(parts)
+        return whole
+
+    def scalars(fit: Fit) -> Fit:
+        return fit.replace(extra={name: v for name, v in fit.extra.items() if v.ndim == 1})
+
+    return jax.tree.map(join, *(scalars(fit) for _, fit in fits))
+
+
+def _table(
+    estimator: Estimator,
+    frame: ModelFrame,
+    fit: Fit,
+    status: np.ndarray,
+    causes: dict[int, str],
+    level: float,
+) -> pd.DataFrame:
+    assert frame.grouping is not None
+    terms, count = frame.encoder.terms, len(status)
+    df = np.full(count, np.inf) if estimator.fixed_dispersion else fit.df_resid
+    reasons = np.zeros(count, np.int32)
+    reasons[list(causes)] = 1 + np.arange(len(causes))
+    per_group = {
+        "status": pd.Index([code.name for code in Status]).array.take(status),
+        "cause": pd.Index(["", *causes.values()]).array.take(reasons),
+        "nobs": frame.grouping.sizes,
+        "dropped": frame.dropped_by_group,
+        "dispersion": fit.dispersion,
+        "deviance": fit.deviance,
+        **{name: np.where(status == Status.OK, v, np.nan) for name, v in fit.extra.items()},
+    }
+    group, term = np.divmod(np.arange(count * len(terms)), len(terms))
+    columns = {
+        "term": pd.Index(terms).array.take(term),
+        **{k: v.ravel() for k, v in coefficient_columns(fit.coef, fit.se, df, level).items()},
+        **{name: values.take(group) for name, values in per_group.items()},
+    }
+    keys = {
+        f"by_{name}" if name in columns else name: labels.array.take(group)
+        for name, labels in frame.grouping.keys.items()
+    }
+    return pd.DataFrame(keys | columns, copy=False)

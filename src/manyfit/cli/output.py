@@ -1,0 +1,126 @@
+"""What ``manyfit fit`` prints."""
+
+import io
+import json
+import math
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.csv
+
+from manyfit.api.comparison import compare
+from manyfit.report.tables import Table, csv_text
+
+FORMATS = ("text", "csv", "json")
+_PER_TERM = ["term", "estimate", "std_error", "statistic", "p_value", "conf_low", "conf_high"]
+
+
+class _Tidy:
+    """``table`` has a row per method, group and term."""
+
+    def __init__(self, formula: str, tables: dict[str, pd.DataFrame]) -> None:
+        self.formula, self.tables = formula, tables
+        self.table = pd.concat(tables.values(), ignore_index=True)
+        self.keys = list(self.table.columns[: self.table.columns.get_loc("term")])
+        methods = pd.Index(list(tables)).repeat([len(table) for table in tables.values()])
+        self.table = self.table.rename(columns={"method": "by_method"})
+        self.table.insert(0, "method", methods)
+
+    def csv(self) -> str:
+        def safe(column: pd.Series) -> Any:
+            if column.dtype.kind in "biuf":
+                return column
+            codes, texts = pd.factorize(column)
+            return pa.array([csv_text(str(text)) for text in texts]).take(codes)
+
+        # A table of many groups has millions of cells, too many to format one by one in Python.
+        arrays = [pa.array(safe(column)) for _, column in self.table.items()]
+        out = io.BytesIO()
+        pyarrow.csv.write_csv(
+            pa.table(arrays, [csv_text(name) for name in self.table.columns]), out
+        )
+        return out.getvalue().decode()
+
+    def fits(self) -> list[dict[str, Any]]:
+        found = []
+        for method, table in self.tables.items():
+            p = table["term"].nunique()
+            terms = _records(table[_PER_TERM])
+            groups = _records(table[self.keys][::p])
+            for i, fit in enumerate(_records(table.drop(columns=self.keys + _PER_TERM)[::p])):
+                group = {"group": groups[i]} if self.keys else {}
+                coefficients = terms[i * p : i * p + p]
+                found.append({"method": method, **group, **fit, "coefficients": coefficients})
+        return found
+
+    def json(self) -> str:
+        return json.dumps({"formula": self.formula, "fits": self.fits()}, default=str) + "\n"
+
+
+def _plain(value: Any) -> Any:
+    """JSON has no NaN or infinity."""
+    if isinstance(value, float) and not math.isfinite(value):
+        return None if math.isnan(value) else str(value)
+    return value
+
+
+def _records(table: pd.DataFrame) -> list[dict[str, Any]]:
+    columns = [map(_plain, column.tolist()) for _, column in table.items()]
+    names = list(table.columns)
+    return [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
+
+
+class Report(_Tidy):
+    """Each method's fit to one data set."""
+
+    def __init__(self, formula: str, results: dict[str, Any], level: float, cov: str) -> None:
+        self.results, self.level, self.cov = results, level, cov
+        super().__init__(formula, {name: self._tidy(result) for name, result in results.items()})
+
+    def _tidy(self, result: Any) -> pd.DataFrame:
+        labels, numbers = result.labels, {"dispersion": result.dispersion}
+        numbers |= {"deviance": result.deviance, **result.extra}
+        return result.tidy(self.level, self.cov).assign(
+            cause=labels.cause or "",
+            nobs=len(labels.rows),
+            dropped=labels.dropped,
+            **{name: float(value) for name, value in numbers.items() if np.ndim(value) == 0},
+        )
+
+    def fits(self) -> list[dict[str, Any]]:
+        found = super().fits()
+        for fit, result in zip(found, self.results.values(), strict=True):
+            statistics = result.summary(self.level, self.cov).statistics if result.ok else {}
+            fit["statistics"] = {name: _plain(value) for name, value in statistics.items()}
+        return found
+
+    def text(self) -> str:
+        if len(self.results) > 1:
+            return f"{compare(self.results, cov=self.cov)}\n"
+        return f"{next(iter(self.results.values())).summary(self.level, self.cov)}\n"
+
+
+class GroupReport(_Tidy):
+    """Each method's fits to many groups."""
+
+    def text(self) -> str:
+        parts = []
+        for method, table in self.tables.items():
+            shown = table[[*self.keys, *_PER_TERM, "nobs", "status"]].astype(
+                dict.fromkeys(self.keys, str)
+            )
+            firsts = table[:: table["term"].nunique()]
+            failed = firsts[firsts["status"] != "OK"]
+            notes = [
+                f"{', '.join(map(str, row[:-1]))}: {row[-1]}."
+                for row in failed[[*self.keys, "cause"]].itertuples(index=False)
+            ]
+            counts = f"{len(firsts):,} groups, {len(failed):,} failed."
+            notes.append(f"{counts} Rows dropped for missing values: {table.attrs['dropped']:,}.")
+            rows = list(shown.itertuples(index=False, name=None))
+            parts.append(
+                Table(list(shown.columns), rows, f"{method}: {self.formula}", notes).render()
+            )
+        return "\n".join(parts)
