@@ -29,6 +29,12 @@ class Task(Value):
         raise NotImplementedError
 
 
+def worker_count() -> int:
+    """A thread a core; or two a GPU, so that one block is copied while another is fitted."""
+    places = devices()
+    return max(cores(), len(places)) if places[0].platform == "cpu" else 2 * len(places)
+
+
 def map_rows(
     task: Task,
     rows: Any,
@@ -39,6 +45,7 @@ def map_rows(
     threads: int | None = None,
     on_device: bool = False,
     select: Callable[[Any], Any] | None = None,
+    careful: bool = False,
 ) -> Any:
     """Apply ``task`` along the first axis of every array in the pytree ``rows``.
 
@@ -47,12 +54,11 @@ def map_rows(
 
     A quick pass fits everything but the stragglers, a second finishes those packed together, and a
     careful pass in float64, compiled only if needed, takes what is left in doubt.
+    ``careful`` sends every row straight to that pass.
     """
     count = len(jax.tree.leaves(rows)[0])
     places = devices()
-    on_cpu = places[0].platform == "cpu"
-    # Two threads a GPU, so that one block is copied while another is fitted.
-    workers = threads or (max(cores(), len(places)) if on_cpu else 2 * len(places))
+    workers = threads or worker_count()
     outputs = DeviceOutputs(count) if on_device else HostOutputs(count)
     codes = np.zeros(count, np.int8)
 
@@ -81,12 +87,12 @@ def map_rows(
 
         _share_out(work, starts, min(workers, len(starts)))
 
-    sweep(range(count), careful=False, patient=False)
+    sweep(range(count), careful=careful, patient=careful)
     if len(slow := np.flatnonzero(codes == DEFERRED)):
         sweep(slow, careful=False, patient=True)
     # In float32 a failure may be the fault of the precision.
     doubtful = codes == DOUBTFUL if np.dtype(dtype) == np.float64 else codes != 0
-    if len(hard := np.flatnonzero(doubtful)):
+    if not careful and len(hard := np.flatnonzero(doubtful)):
         sweep(hard, careful=True, patient=True)
     with engine_settings():
         return outputs.finish()

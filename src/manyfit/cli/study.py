@@ -1,7 +1,188 @@
-"""Commands."""
+"""The commands for simulation studies."""
+
+import sys
+from pathlib import Path
+from typing import Annotated, Any
 
 import typer
+from typer import Argument, Option
+
+Name = Annotated[str, Argument(metavar="STUDY", help="A built-in study's name, or a TOML file.")]
+Stored = Annotated[Path, Argument(metavar="DIR", help="A folder written by run --out.")]
+Replications = Annotated[int | None, Option("--reps", help="Replications in each cell.")]
+Seed = Annotated[int | None, Option(help="In place of the study's own seed.")]
+Format = Annotated[str, Option(help="text, csv, markdown, latex or html.")]
+Columns = Annotated[
+    list[str] | None,
+    Option("--measure", "-m", help="A column, such as mse:slopes or bias:x1. Repeat it for more."),
+]
+Common = Annotated[
+    bool, Option("--common", help="Use only the replications in which every estimator succeeded.")
+]
+Where = Annotated[
+    list[str] | None, Option(metavar="FACTOR=LEVEL", help="Only these cells. Repeat it for more.")
+]
 
 
 def register(app: typer.Typer) -> None:
-    """Add the commands."""
+    for command in (run, init, plan, status, table, plot, replay):
+        app.command()(command)
+
+
+def _study(name: str, replications: int | None = None, seed: int | None = None) -> Any:
+    from manyfit.api.study import Study
+
+    changes = {"replications": replications, "seed": seed}
+    return Study.load(name).replace(**{k: v for k, v in changes.items() if v is not None})
+
+
+def _levels(where: list[str] | None) -> dict[str, list[str]]:
+    levels: dict[str, list[str]] = {}
+    for text in where or ():
+        factor, equals, level = text.partition("=")
+        if not equals:
+            raise ValueError(f"Write --where as FACTOR=LEVEL, such as n=100, not {text!r}.")
+        levels.setdefault(factor.strip(), []).append(level.strip())
+    return levels
+
+
+def run(
+    study: Name,
+    out: Annotated[
+        Path | None, Option(metavar="DIR", help="Store the results here, or resume or extend them.")
+    ] = None,
+    reps: Replications = None,
+    seed: Seed = None,
+    keep_estimates: Annotated[
+        bool | None,
+        Option("--estimates/--summaries-only", help="Whether to store every replication's fits."),
+    ] = None,
+    shard: Annotated[
+        str | None, Option(metavar="i/N", help="Run share i of N, counting from 1.")
+    ] = None,
+    scheduler: Annotated[
+        str | None, Option(metavar="ADDRESS", help="Run on this Dask scheduler's workers.")
+    ] = None,
+    measure: Columns = None,
+    format: Format = "text",
+    common: Common = False,
+) -> None:
+    """Run a simulation study and print its table."""
+    from manyfit.core.checks import check_choice
+    from manyfit.report.tables import FORMATS
+
+    check_choice("format", format, FORMATS)
+    chosen = _study(study, reps, seed)
+    chosen.replace(table=measure or chosen.table)  # a misspelt measure should not cost a run
+    try:
+        results = chosen.run(
+            out, keep_estimates=keep_estimates, shard=shard, client=scheduler, progress=True
+        )
+    except KeyboardInterrupt:
+        kept = f"Finished chunks are in {out}: the same command resumes."
+        print(f"Interrupted. {kept if out else 'Use --out to keep results.'}", file=sys.stderr)
+        raise typer.Exit(130) from None
+    if shard is None:
+        print(results.table(measure, format, common=common), end="")
+    else:
+        print(f"Shard {shard} is done. When all are, see: manyfit table {out}")
+
+
+def init(
+    name: Annotated[str | None, Argument(help="A built-in study. Leave it out for a list.")] = None,
+    file: Annotated[Path | None, Argument(help="The copy, NAME.toml by default.")] = None,
+) -> None:
+    """Copy a built-in study to a file that you can edit."""
+    from manyfit.api.study_file import built_in, read_table
+    from manyfit.core.checks import choose
+
+    if name is None:
+        for known, path in built_in().items():
+            print(f"{known:<20}{read_table(path).get('title', '')}")
+        return
+    content = choose("study", name, built_in()).read_bytes()
+    file = file or Path(f"{name}.toml")
+    try:
+        with open(file, "xb") as copy:
+            copy.write(content)
+    except FileExistsError:
+        raise ValueError(f"{file} exists. Name another file: manyfit init {name} FILE") from None
+    print(f"Wrote {file}. Edit it, then: manyfit run {file}")
+
+
+def plan(
+    study: Name,
+    reps: Replications = None,
+    summaries_only: Annotated[bool, Option("--summaries-only", help="Store no estimates.")] = False,
+) -> None:
+    """Check a study, and estimate its time, memory and disk from a short trial."""
+    from manyfit.report.study_status import plan_table
+
+    chosen = _study(study, reps)
+    print(plan_table(chosen.plan(not summaries_only), chosen))
+
+
+def status(folder: Stored) -> None:
+    """Show how far a stored study has got, and check its files. Exits with 1 if work is left."""
+    from manyfit.api.study_results import open_folder
+    from manyfit.report.study_status import status_table
+
+    shown, finished = status_table(*open_folder(folder))
+    print(shown)
+    raise typer.Exit(0 if finished else 1)
+
+
+def table(
+    folder: Stored,
+    measure: Columns = None,
+    format: Format = "text",
+    common: Common = False,
+    where: Where = None,
+) -> None:
+    """Print a stored study's table."""
+    from manyfit.api.study_results import load_study
+
+    print(load_study(folder).table(measure, format, common=common, where=_levels(where)), end="")
+
+
+def plot(
+    folder: Stored,
+    out: Annotated[
+        Path | None, Option(metavar="FILE", help="A .png, .pdf or .svg; DIR/KIND.png by default.")
+    ] = None,
+    measure: Annotated[str | None, Option("--measure", "-m", help="Such as mse:slopes.")] = None,
+    kind: Annotated[str, Option(help="line, lollipop, zip, heatmap or nested.")] = "line",
+    x: Annotated[str | None, Option(help="The factor along the bottom.")] = None,
+    y: Annotated[str | None, Option(help="The factor up the side of a heat map.")] = None,
+    common: Common = False,
+    where: Where = None,
+) -> None:
+    """Plot a measure from a stored study."""
+    from manyfit.api.study_results import load_study
+
+    out = out or folder / f"{kind}.png"
+    load_study(folder).plot(measure, kind, x=x, y=y, common=common, where=_levels(where), path=out)
+    print(f"Wrote {out}")
+
+
+def replay(
+    study: Annotated[str, Argument(metavar="STUDY", help="A built-in name, a file or a folder.")],
+    replication: Annotated[int, Argument(help="Its number, counting from 0.")],
+    cell: Annotated[int | None, Option(help="The cell's number, as plan shows it.")] = None,
+    where: Where = None,
+    seed: Seed = None,
+    data: Annotated[Path | None, Option(metavar="FILE", help="Write its data here as CSV.")] = None,
+) -> None:
+    """Draw and fit one replication again."""
+    from manyfit.api.study_results import load_study
+    from manyfit.report.study_status import data_table, replay_table
+
+    stored = (Path(study) / "manifest.json").exists()
+    if stored and seed is not None:
+        raise ValueError(f"{study} has its own seed: leave out --seed.")
+    source = load_study(study) if stored else _study(study, seed=seed)
+    found = source.replay(replication, _levels(where) if cell is None else cell)
+    if data is not None:
+        with open(data, "x", encoding="utf-8", newline="") as file:
+            file.write(data_table(found).render("csv"))
+    print(replay_table(found, replication))

@@ -7,7 +7,7 @@ import math
 import re
 import textwrap
 import unicodedata
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any, Literal
@@ -29,14 +29,14 @@ class Table:
     """An entry is a string, a number, a ``Number``, or None for a blank.
 
     A column that holds any number is set flush right. ``breaks`` lists the rows that start a new
-    group. CSV has only the header and the rows.
+    group, and may map them to headings, which text shows. CSV has only the header and the rows.
     """
 
     header: Sequence[str]
     rows: Sequence[Sequence[Any]]
     title: str = ""
     notes: Sequence[str] = ()
-    breaks: Sequence[int] = ()
+    breaks: Collection[int] = ()
 
     def render(self, format: str = "text") -> str:
         """The table, ending in a newline."""
@@ -155,7 +155,10 @@ def _text(table: Table) -> str:
     header, *rows = ("  ".join(r) for r in _padded(table, _cells(table, printable, "*{}", "~{}")))
     lines = [*textwrap.wrap(printable(table.title), 100), header, "-" * _width(header)]
     for i, row in enumerate(rows):
-        lines += ["", row] if i and i in table.breaks else [row]
+        lines += [""] if i and i in table.breaks else []
+        if isinstance(table.breaks, Mapping) and i in table.breaks:
+            lines += textwrap.wrap(printable(table.breaks[i]), 100)
+        lines.append(row)
     if table.notes:
         lines += ["", *(line for n in table.notes for line in textwrap.wrap(printable(n), 100))]
     return "".join(line.rstrip() + "\n" for line in lines)

@@ -1,1 +1,37 @@
 """Samplers and designs: from a key to a data set and its truth."""
+
+from manyfit.scenarios import samplers
+from manyfit.scenarios.base import Draw, Scenario, subkey
+from manyfit.scenarios.designs import Binary, Collinear, Matrix, Normal, Uniform
+from manyfit.scenarios.noise import (
+    CauchyErrors,
+    Contamination,
+    GammaErrors,
+    LogLinearDispersion,
+    MixedDispersion,
+    MixedErrors,
+    NormalErrors,
+    StudentErrors,
+)
+from manyfit.scenarios.regression import Regression
+
+__all__ = [
+    "Binary",
+    "CauchyErrors",
+    "Collinear",
+    "Contamination",
+    "Draw",
+    "GammaErrors",
+    "LogLinearDispersion",
+    "Matrix",
+    "MixedDispersion",
+    "MixedErrors",
+    "Normal",
+    "NormalErrors",
+    "Regression",
+    "Scenario",
+    "StudentErrors",
+    "Uniform",
+    "samplers",
+    "subkey",
+]

@@ -1,0 +1,94 @@
+"""Simulation studies: define one, run it, and look at one replication."""
+
+import dataclasses
+import warnings
+from collections.abc import Mapping
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Any, Self
+
+from manyfit.api.study_file import locate, read_table
+from manyfit.api.study_results import StudyResults, load_study
+from manyfit.report.progress import Progress
+from manyfit.study import runner
+from manyfit.study.binding import Binder
+from manyfit.study.definition import Definition, name_of, select
+from manyfit.study.planning import Plan, plan
+from manyfit.study.replay import Replay, replay
+from manyfit.study.settings import within
+
+__all__ = ["Study", "StudyResults", "load_study"]
+
+
+class Study(Definition):
+    """A scenario and named estimators, over the cells of a grid.
+
+    ``scenario`` is a ``scenarios.Regression``, or a function of ``key`` that returns
+    ``(x, y, truth)``. ``estimators`` maps names to estimators, or to functions of ``x`` and ``y``.
+    ``statistics`` maps names to functions of ``fit``. ``grid`` maps factors to their levels, and
+    ``cells`` lists cells one by one. A factor sets the scenario's setting or a function's parameter
+    of the same name, and any setting written "$factor".
+
+    ``level`` and ``alternative`` are those of the intervals and tests. ``target``, such as
+    ``{"measure": "mse:slopes", "relative": 0.01}``, adds replications until it is met. ``table``
+    lists the default table's columns.
+    """
+
+    @classmethod
+    def load(cls, study: str | Path) -> Self:
+        """A built-in study by its name, or a TOML file."""
+        path = locate(study)
+        with within(str(study)):
+            return cls(**read_table(path))
+
+    def replace(self, **changes: Any) -> Self:
+        """A copy with some of its arguments changed."""
+        return dataclasses.replace(self, **changes)
+
+    def run(
+        self,
+        out: str | Path | None = None,
+        *,
+        keep_estimates: bool | None = None,
+        shard: str | tuple[int, int] | None = None,
+        client: Any = None,
+        progress: bool = False,
+    ) -> StudyResults:
+        """Run whatever ``out`` does not hold yet, or everything in memory.
+
+        A folder keeps every estimate unless ``keep_estimates`` is false. Memory keeps them while
+        they are few. ``shard="2/8"`` runs one of eight shares of the work, and ``client``, a Dask
+        client or a scheduler's address, runs it on a cluster.
+        """
+        folder = None if out is None else Path(out).expanduser()
+        with Progress(folder) if progress else nullcontext(runner.Observer()) as observer:
+            cells, store = runner.run(self, folder, keep_estimates, shard, client, observer)
+        results = StudyResults(vars(self), cells, store, self)
+        if self.target is not None:
+            self._warn_of_shortfall(results, self.target["measure"])
+        return results
+
+    def _warn_of_shortfall(self, results: StudyResults, measure: str) -> None:
+        each = results.findings.results
+        ratios = [(runner.shortfall(cell, summary, self), cell) for cell, summary, _ in each]
+        if all(ratio is None for ratio, _ in ratios):
+            raise ValueError(
+                f"target: no estimator has the measure {measure!r} in its summaries. "
+                f"The terms are {', '.join(results.findings.terms)}."
+            )
+        if short := [cell for ratio, cell in ratios if ratio and ratio > 1]:
+            warnings.warn(
+                f"{len(short)} cell(s) reached the most replications allowed before the target, "
+                f"first [{name_of(short[0].labels)}]. Raise target.most to go on.",
+                stacklevel=3,
+            )
+
+    def plan(self, keep_estimates: bool = True) -> Plan:
+        """Check the study, and estimate its time, memory and disk from a short trial."""
+        return plan(self, keep_estimates)
+
+    def replay(self, replication: int, cell: Mapping[str, Any] | int | None = None) -> Replay:
+        """One replication's data and fits. ``cell`` is a position, or enough levels to tell."""
+        binder = Binder(self)
+        found = select([point.labels for point in binder.points], cell, one=True)
+        return replay(binder.bind(binder.points[found[0]]), replication)

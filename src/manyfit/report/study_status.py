@@ -1,0 +1,96 @@
+"""Tables about a study itself: its plan, its progress, and one replication."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from manyfit.report.progress import in_bytes, in_time
+from manyfit.report.tables import Number, Table
+from manyfit.study.cells import Cell
+from manyfit.study.definition import Definition, name_of
+from manyfit.study.planning import Plan
+from manyfit.study.replay import Replay
+
+if TYPE_CHECKING:
+    from manyfit.study.folder import Folder
+    from manyfit.study.manifest import Manifest
+
+_MOST_LISTED = 50
+
+
+def _cell_table(
+    cells: list[Cell], columns: dict[str, Sequence[Any]], title: str, notes: list[str]
+) -> Table:
+    factors = list({factor: None for cell in cells for factor in cell.labels})
+    rows = [
+        [i, *(str(cell.labels.get(f, "")) for f in factors), *(c[i] for c in columns.values())]
+        for i, cell in enumerate(cells[:_MOST_LISTED])
+    ]
+    if len(cells) > _MOST_LISTED:
+        notes = [f"And {len(cells) - _MOST_LISTED:,} more cells.", *notes]
+    return Table(["cell", *factors, *columns], rows, title, notes)
+
+
+def plan_table(plan: Plan, study: Definition) -> Table:
+    cells, total = plan.cells, sum(cell.replications for cell in plan.cells)
+    fits = sum(cell.replications * len(cell.estimators) for cell in cells)
+    notes = [
+        f"{len(cells):,} cells, {total:,} replications, {fits:,} fits, {plan.programs} program(s).",
+        f"Time: about {in_time(plan.run_time)}, after {in_time(plan.compile_time)} of compiling.",
+        f"Memory: about {in_bytes(plan.memory)}, for any number of replications.",
+        f"Disk, with --out: about {in_bytes(plan.disk)}.",
+    ]
+    if study.target is not None:
+        notes.append("That is the least: the target adds replications until it is met.")
+    columns: dict[str, Sequence[Any]] = {
+        "shape of X": [f"{cell.n} × {cell.p}" for cell in cells],
+        "estimators": [len(cell.estimators) for cell in cells],
+        "chunks": [len(cell.slots()) for cell in cells],
+    }
+    return _cell_table(cells, columns, study.title, notes)
+
+
+def status_table(manifest: "Manifest", folder: "Folder") -> tuple[Table, bool]:
+    """The table, and whether nothing is left to do."""
+    cells = manifest.cells
+    for cell in cells:
+        folder.verify(cell)
+    done, wanted = [folder.done(cell) for cell in cells], [cell.replications for cell in cells]
+    left = len(folder.jobs(cells))
+    size = sum(path.stat().st_size for path in folder.root.glob("*/*/*.parquet"))
+    kept = "estimates and summaries" if manifest.estimates else "summaries only"
+    notes = [
+        f"{sum(done):,} of {sum(wanted):,} replications are done. Seed {cells[0].seed}; "
+        f"{in_bytes(size)} of {kept}.",
+        *(f"Damaged: {name}" for name in folder.damaged),
+        f"{left:,} chunk(s) are left: run the study again to resume." if left else "Finished.",
+    ]
+    columns: dict[str, Sequence[Any]] = {
+        "done": [Number(f"{count:,}") for count in done],
+        "wanted": [Number(f"{count:,}") for count in wanted],
+    }
+    return _cell_table(cells, columns, manifest.definition["title"], notes), not left
+
+
+def replay_table(replay: Replay, number: int) -> Table:
+    fits, count = replay.fits, len(replay.truth)
+    rows: list[list[Any]] = [["status", None, *(fit.status.name for fit in fits.values())]]
+    for j, truth in enumerate(replay.truth):
+        rows.append([_term(replay, j), truth, *(fit.coef[j] for fit in fits.values())])
+        rows.append(["  se", None, *(fit.se[j] for fit in fits.values())])
+    for name in {name: None for each in replay.quantities.values() for name in each}:
+        rows.append([name, None, *(each.get(name) for each in replay.quantities.values())])
+    title = ", ".join(filter(None, [f"Replication {number}", name_of(replay.cell)]))
+    return Table(["", "truth", *fits], rows, title, breaks=[1, 1 + 2 * count])
+
+
+def _term(replay: Replay, j: int) -> str:
+    return "intercept" if j == 0 and (replay.data.x[:, 0] == 1).all() else f"x{j}"
+
+
+def data_table(replay: Replay) -> Table:
+    data = replay.data
+    columns = {name: part for name, part in vars(data).items() if name != "x" and part is not None}
+    columns |= {_term(replay, j): column for j, column in enumerate(data.x.T)}
+    return Table(list(columns), list(zip(*map(np.ndarray.tolist, columns.values()), strict=True)))

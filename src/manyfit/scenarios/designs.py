@@ -1,0 +1,148 @@
+"""Laws for the predictors. A setting is one number, or one per column."""
+
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from manyfit.core.checks import check_choice, check_count
+from manyfit.core.numerics import total
+from manyfit.core.value import Value
+from manyfit.scenarios import samplers
+from manyfit.scenarios.base import check_range
+
+
+class Predictors(Value):
+    """The columns of X apart from the intercept."""
+
+    def draw(self, key: Array, n: int, columns: int) -> Array:
+        raise NotImplementedError
+
+    def check(self, n: int, columns: int) -> None:
+        """Raise ``ValueError`` if the settings are wrong."""
+
+    @property
+    def nested(self) -> bool:
+        """Whether fewer rows are the first rows of more."""
+        return True
+
+
+def _row(setting: Any) -> Array:
+    return jnp.asarray(setting, float).reshape(1, -1)
+
+
+class Normal(Predictors):
+    """``structure="constant"`` correlates all pairs alike, and "ar" by correlation^|i - j|."""
+
+    mean: Any = 0.0
+    sd: Any = 1.0
+    correlation: Any = None
+    structure: str = "constant"
+
+    def check(self, n: int, columns: int) -> None:
+        check_range("design.mean", self.mean, length=columns)
+        check_range("design.sd", self.sd, 0, length=columns)
+        check_choice("design.structure", self.structure, ["constant", "ar"])
+        if self.correlation is not None:
+            least = -1 if self.structure == "ar" else -1 / max(columns - 1, 1)
+            check_range("design.correlation", self.correlation, least, 1)
+
+    def draw(self, key: Array, n: int, columns: int) -> Array:
+        z, rho = samplers.normal(key, n * columns).reshape(n, columns), self.correlation
+        if rho is not None and self.structure == "ar":
+
+            def follow(previous: Array, fresh: Array) -> tuple[Array, Array]:
+                return rho * previous + jnp.sqrt(1 - rho**2) * fresh, previous
+
+            z = lax.scan(follow, z[:, 0], jnp.roll(z.T, -1, axis=0))[1].T
+        elif rho is not None:
+            # The symmetric root of the correlation matrix, which allows a negative correlation.
+            own, whole = jnp.sqrt(1 - rho), jnp.sqrt(jnp.maximum(1 + (columns - 1) * rho, 0))
+            z = own * z + ((whole - own) / columns * total(z))[:, None]
+        return _row(self.mean) + _row(self.sd) * z
+
+
+class Collinear(Predictors):
+    """x_j = √(1 - rho²) z_j + rho z_0, as in the shrinkage literature. The correlation is rho²."""
+
+    rho: Any
+
+    def check(self, n: int, columns: int) -> None:
+        check_range("design.rho", self.rho, -1, 1)
+
+    def draw(self, key: Array, n: int, columns: int) -> Array:
+        z = samplers.normal(key, n * (columns + 1)).reshape(n, columns + 1)
+        return jnp.sqrt(1 - self.rho**2) * z[:, 1:] + self.rho * z[:, :1]
+
+
+class Uniform(Predictors):
+    low: Any = 0.0
+    high: Any = 1.0
+
+    def check(self, n: int, columns: int) -> None:
+        check_range("design.low", self.low, length=columns)
+        check_range("design.high", self.high, length=columns)
+        if np.any(np.less_equal(self.high, self.low)):
+            raise ValueError("design.high must be greater than design.low.")
+
+    def draw(self, key: Array, n: int, columns: int) -> Array:
+        u = samplers.uniform(key, n * columns).reshape(n, columns)
+        return _row(self.low) + (_row(self.high) - _row(self.low)) * u
+
+
+class Binary(Predictors):
+    """Ones with a ``probability``; or, for one column, in exactly the first ``count`` rows."""
+
+    probability: Any = 0.5
+    count: Any = None
+
+    def check(self, n: int, columns: int) -> None:
+        check_range("design.probability", self.probability, 0, 1, length=columns)
+        if self.count is not None:
+            check_count("design.count", self.count, least=1)
+            check_range("design.count", self.count, 1, n - 1)
+            if columns > 1:
+                raise ValueError("design.count makes every column the same: use one predictor.")
+
+    def draw(self, key: Array, n: int, columns: int) -> Array:
+        if self.count is not None:
+            return (jnp.arange(n) < self.count)[:, None].astype(float)
+        u = samplers.uniform(key, n * columns).reshape(n, columns)
+        return (u < _row(self.probability)).astype(float)
+
+
+class Matrix(Predictors):
+    """Your own predictors: the first n rows of ``x``, or n rows drawn with replacement."""
+
+    x: Any
+    resample: bool = False
+
+    @property
+    def nested(self) -> bool:
+        return self.resample
+
+    def check(self, n: int, columns: int) -> None:
+        x = np.asarray(self.x)
+        if x.dtype.kind not in "biuf" or not np.isfinite(x).all():
+            raise ValueError("design.x must hold finite numbers, with none missing.")
+        if x.ndim != 2 or x.shape[1] != columns:
+            raise ValueError(
+                f"design.x must have shape (rows, {columns}), a column for each slope in coef, "
+                f"not {x.shape}. If it has its own column of ones, set intercept to false."
+            )
+        if n > len(x) and not self.resample:
+            raise ValueError(f"n is {n}, but design.x has {len(x)} rows. Set design.resample.")
+
+    def draw(self, key: Array, n: int, columns: int) -> Array:
+        x = jnp.asarray(self.x, float)
+        return x[(samplers.uniform(key, n) * len(x)).astype(int)] if self.resample else x[:n]
+
+
+DESIGNS: dict[str, type[Value]] = {
+    "normal": Normal,
+    "collinear": Collinear,
+    "uniform": Uniform,
+    "binary": Binary,
+    "matrix": Matrix,
+}

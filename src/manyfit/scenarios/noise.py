@@ -1,0 +1,174 @@
+"""Additive errors, uneven dispersions and contamination."""
+
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array
+
+from manyfit.core.checks import check_choice, check_count, check_number
+from manyfit.core.numerics import dot, exp
+from manyfit.core.value import Value
+from manyfit.scenarios import samplers
+from manyfit.scenarios.base import check_part, check_range, part, subkey
+
+ERRORS: dict[str, type[Value]] = {}
+
+
+class Errors(Value):
+    """A law for errors that are added to the mean. Every setting is a positive number."""
+
+    def draw(self, key: Array, n: int) -> Array:
+        raise NotImplementedError
+
+    def centre(self, n: int) -> Any:
+        """The mean, or the median of a symmetric law. The true intercept includes it."""
+        return 0.0
+
+    def check(self) -> None:
+        for name, value in vars(self).items():
+            check_number(f"errors.{name}", value)
+
+    @property
+    def nested(self) -> bool:
+        return True
+
+
+class NormalErrors(Errors):
+    sd: Any = 1.0
+
+    def draw(self, key: Array, n: int) -> Array:
+        return self.sd * samplers.normal(key, n)
+
+
+class GammaErrors(Errors):
+    shape: Any
+    scale: Any = 1.0
+
+    def draw(self, key: Array, n: int) -> Array:
+        return self.scale * samplers.gamma(key, self.shape, n)
+
+    def centre(self, n: int) -> Any:
+        return self.shape * self.scale
+
+
+class StudentErrors(Errors):
+    df: Any
+    scale: Any = 1.0
+
+    def draw(self, key: Array, n: int) -> Array:
+        return self.scale * samplers.student_t(key, self.df, n)
+
+
+class CauchyErrors(Errors):
+    scale: Any = 1.0
+
+    def draw(self, key: Array, n: int) -> Array:
+        return self.scale * samplers.student_t(key, 1.0, n)
+
+
+class MixedErrors(Errors):
+    """``first`` with probability ``share``; or, if ``exact``, in rows 1 to round(n · share)."""
+
+    share: Any
+    first: Errors = part(ERRORS)
+    second: Errors = part(ERRORS)
+    exact: bool = False
+
+    @property
+    def nested(self) -> bool:
+        return not self.exact and self.first.nested and self.second.nested
+
+    def check(self) -> None:
+        check_range("errors.share", self.share, 0, 1)
+        for name in ("first", "second"):
+            check_part(f"errors.{name}", getattr(self, name), Errors)
+            getattr(self, name).check()
+
+    def _share(self, n: int) -> Any:
+        return jnp.round(n * self.share) / n if self.exact else self.share
+
+    def draw(self, key: Array, n: int) -> Array:
+        u = (jnp.arange(n) + 0.5) / n if self.exact else samplers.uniform(key, n)
+        first, second = self.first.draw(subkey(key, 0), n), self.second.draw(subkey(key, 1), n)
+        return jnp.where(u < self._share(n), first, second)
+
+    def centre(self, n: int) -> Any:
+        return self._share(n) * self.first.centre(n) + (1 - self._share(n)) * self.second.centre(n)
+
+
+ERRORS.update(
+    normal=NormalErrors, gamma=GammaErrors, t=StudentErrors, cauchy=CauchyErrors, mixed=MixedErrors
+)
+
+
+class Dispersions(Value):
+    """A dispersion for each row."""
+
+    def draw(self, key: Array, x: Array) -> tuple[Array, Array | None]:
+        """The dispersions, and labels for the groups of rows that share one."""
+        raise NotImplementedError
+
+    def check(self, p: int) -> None:
+        """Raise ``ValueError`` if the settings are wrong."""
+
+
+class MixedDispersion(Dispersions):
+    """``other`` with probability ``share``, else ``usual``: by row, or by labelled group."""
+
+    usual: Any
+    other: Any
+    share: Any
+    group_size: Any = None
+
+    def check(self, p: int) -> None:
+        check_number("dispersion.usual", self.usual)
+        check_number("dispersion.other", self.other)
+        check_range("dispersion.share", self.share, 0, 1)
+        check_count("dispersion.group_size", self.group_size, least=1, words=[None])
+
+    def draw(self, key: Array, x: Array) -> tuple[Array, Array | None]:
+        u, groups = samplers.uniform(key, len(x)), None
+        if self.group_size is not None:
+            groups = jnp.arange(len(x), dtype=jnp.int32) // jnp.asarray(self.group_size, jnp.int32)
+            u = u[groups]
+        return jnp.where(u < self.share, self.other, self.usual), groups
+
+
+class LogLinearDispersion(Dispersions):
+    """exp(X @ coef), with a coefficient for every column of X."""
+
+    coef: Any
+
+    def check(self, p: int) -> None:
+        check_range("dispersion.coef", self.coef, length=p)
+        if jnp.ndim(self.coef) == 0:
+            raise ValueError(f"dispersion.coef must be a list of {p} numbers, as coef is.")
+
+    def draw(self, key: Array, x: Array) -> tuple[Array, Array | None]:
+        return exp(dot(x, jnp.asarray(self.coef, float))), None
+
+
+DISPERSIONS: dict[str, type[Value]] = {"mixed": MixedDispersion, "log_linear": LogLinearDispersion}
+
+
+class Contamination(Value):
+    """With probability ``share``, a row's response or predictors become times · value + shift."""
+
+    share: Any
+    times: Any = 1.0
+    shift: Any = 0.0
+    of: str = "response"
+
+    def check(self) -> None:
+        check_range("contamination.share", self.share, 0, 1)
+        check_range("contamination.times", self.times)
+        check_range("contamination.shift", self.shift)
+        check_choice("contamination.of", self.of, ["response", "predictors"])
+
+    def spoil(self, key: Array, values: Array) -> Array:
+        hit = samplers.uniform(key, len(values)) < self.share
+        hit = hit if values.ndim == 1 else hit[:, None]
+        return jnp.where(hit, self.times * values + self.shift, values)
+
+
+CONTAMINATION: dict[str, type[Value]] = {"contamination": Contamination}

@@ -1,0 +1,224 @@
+"""Results stored in a folder.
+
+Each series of chunks, such as one estimator's in one cell, is a chain. A file is named by its
+first replication, never changes, and is written only where a slot starts or another file ends.
+Writers therefore cannot overlap: of two that compute the same range, one finds the name taken.
+"""
+
+import os
+import re
+import warnings
+from collections.abc import Iterator
+from functools import reduce
+from operator import add
+from pathlib import Path
+from typing import NamedTuple
+
+from manyfit.study import parquet
+from manyfit.study.cells import Cell
+from manyfit.study.files import publish
+from manyfit.study.jobs import Done, Job
+from manyfit.study.measures import Chunks
+from manyfit.study.replication import Estimates
+from manyfit.study.settings import digest
+from manyfit.study.summary import Inference, Summary, summarise
+
+CHECKED = 64  # replications whose estimates are kept even among summaries, to notice changed code
+KINDS = ("estimates", "summaries", "checks")
+_NAME = re.compile(r"([0-9a-f]{16})-([0-9]{12})\.parquet")
+
+
+class DamagedChunk(UserWarning):
+    """A stored file does not match its checksum."""
+
+
+class Series(NamedTuple):
+    kind: str
+    cell: str
+    id: str
+
+    def name(self, first: int) -> str:
+        return f"{self.kind}/{self.cell}/{self.id}-{first:012d}.parquet"
+
+
+class Folder:
+    """With ``repair``, a damaged file is removed so that its work is done again."""
+
+    def __init__(
+        self,
+        root: Path,
+        inference: Inference,
+        keep: bool,
+        *,
+        repair: bool = False,
+        shard: tuple[int, int] = (1, 1),
+    ) -> None:
+        self.root, self.inference, self.keep = root, inference, keep
+        self._repair, self._shard = repair, shard
+        self.damaged: list[str] = []
+        self._stops: dict[str, int] = {}
+
+    def _summaries(self, cell: Cell) -> Series:
+        members = sorted(map(cell.series, cell.estimators))
+        return Series("summaries", cell.id, digest([members, *self.inference]))
+
+    def _estimates(self, cell: Cell, name: str, kind: str = "estimates") -> Series:
+        return Series(kind, cell.id, cell.series(name))
+
+    def _firsts(self, series: Series) -> list[int]:
+        try:
+            names = os.listdir(self.root / series.kind / series.cell)
+        except FileNotFoundError:
+            return []
+        found = filter(None, map(_NAME.fullmatch, names))
+        return sorted(int(match[2]) for match in found if match[1] == series.id)
+
+    def _content(self, name: str) -> bytes | None:
+        """The file, if it is there and sound."""
+        try:
+            content = (self.root / name).read_bytes()
+        except FileNotFoundError:
+            return None
+        said = parquet.about(content)
+        if said is not None and said["name"] == name:
+            self._stops[name] = said["stop"]
+            return content
+        self._stops.pop(name, None)
+        if name not in self.damaged:
+            self.damaged.append(name)
+            remedy = "Computing it again." if self._repair else "Run the study again to repair it."
+            warnings.warn(f"{self.root / name} is damaged. {remedy}", DamagedChunk, stacklevel=2)
+        if self._repair:
+            (self.root / name).unlink(missing_ok=True)
+        return None
+
+    def _stop(self, series: Series, first: int) -> int | None:
+        name = series.name(first)
+        return self._stops[name] if name in self._stops or self._content(name) else None
+
+    def _reach(self, series: Series, first: int, stop: int) -> int:
+        """How far towards ``stop`` the chain from ``first`` runs unbroken."""
+        while first < stop and (reached := self._stop(series, first)) is not None:
+            first = reached
+        return min(first, stop)
+
+    def _job(self, cell: Cell, first: int, stop: int, later: dict[Series, list[int]]) -> Job | None:
+        """The earliest work in one slot that ends wherever any series starts or ends a gap."""
+        gaps = {}
+        for series, firsts in later.items():
+            begin = self._reach(series, first, stop)
+            beyond = (i for i in firsts if begin < i < stop and self._stop(series, i) is not None)
+            gaps[series] = begin, next(beyond, stop)
+        begin = min(gap[0] for gap in gaps.values())
+        if begin == stop:
+            return None
+        end = min(edge for gap in gaps.values() for edge in gap if edge > begin)
+        if not self.keep:
+            return Job(cell.id, begin, end, tuple(cell.estimators), True, CHECKED * (begin == 0))
+        names = [name for name in cell.estimators if gaps[self._estimates(cell, name)][0] == begin]
+        summarise = gaps[self._summaries(cell)][0] == begin
+        return Job(cell.id, begin, end, tuple(names), summarise, end - begin)
+
+    def jobs(self, cells: list[Cell]) -> list[Job]:
+        """The next job in each unfinished slot. Shards deal the slots out in a fixed order."""
+        (index, count), dealt, jobs = self._shard, 0, {}
+        for cell in sorted(cells, key=lambda cell: cell.id):
+            wanted = [self._estimates(cell, name) for name in cell.estimators if self.keep]
+            later = {
+                series: [first for first in self._firsts(series) if first % cell.chunk]
+                for series in (self._summaries(cell), *wanted)
+            }
+            slots = cell.slots()
+            own = slots[(index - 1 - dealt) % count :: count]
+            jobs[cell.id] = [job for slot in own if (job := self._job(cell, *slot, later))]
+            dealt += len(slots)
+        return [job for cell in cells for job in jobs[cell.id]]
+
+    def add(self, cell: Cell, job: Job, done: Done) -> None:
+        for name, estimates in done.estimates.items():
+            series = self._estimates(cell, name, "estimates" if self.keep else "checks")
+            path = series.name(job.first)
+            self._put(path, estimates.stop, parquet.pack_estimates(path, cell.id, name, estimates))
+        if job.summarise:
+            summary = done.summary
+            if summary is None:
+                others = [name for name in cell.estimators if name not in done.estimates]
+                stored = {name: self.read(cell, name, job.first, job.stop) for name in others}
+                summary = summarise(stored | done.estimates, self.inference)
+            path = self._summaries(cell).name(job.first)
+            self._put(path, job.stop, parquet.pack_summary(path, job.first, summary))
+
+    def _put(self, name: str, stop: int, content: bytes) -> None:
+        if publish(self.root, self.root / name, content):
+            self._stops[name] = stop
+
+    def read(self, cell: Cell, name: str, first: int, stop: int) -> Estimates:
+        """One estimator's stored estimates over a range within one slot."""
+        series, parts, reached = self._estimates(cell, name), [], first - first % cell.chunk
+        while reached < stop:
+            content = self._content(series.name(reached))
+            if content is None:
+                raise ValueError(
+                    f"{self.root / series.name(reached)} is missing or damaged. "
+                    "Run the study again to repair it."
+                )
+            part = parquet.unpack_estimates(content)
+            parts += [part.between(first, stop)] if part.stop > first else []
+            reached = part.stop
+        return Estimates.join(parts)
+
+    def sample(self, cell: Cell, name: str) -> Estimates | None:
+        """The earliest estimates of one estimator that are stored in any form."""
+        for series in (self._estimates(cell, name, kind) for kind in ("estimates", "checks")):
+            for first in self._firsts(series):
+                if content := self._content(series.name(first)):
+                    return parquet.unpack_estimates(content)
+        return None
+
+    def ranges(self, cell: Cell) -> list[tuple[int, int]]:
+        """The summarised replications, up to the number wanted if a chunk can be cut there."""
+        series, found = self._summaries(cell), [(0, 0)]
+        for first in self._firsts(series):
+            if found[-1][1] <= first < cell.replications and (stop := self._stop(series, first)):
+                cut = stop > cell.replications and self._holds(cell, first, cell.replications)
+                found.append((first, cell.replications if cut else stop))
+        return found[1:]
+
+    def _holds(self, cell: Cell, first: int, stop: int) -> bool:
+        start, chains = (
+            first - first % cell.chunk,
+            (self._estimates(cell, n) for n in cell.estimators),
+        )
+        return all(self._reach(series, start, stop) == stop for series in chains)
+
+    def done(self, cell: Cell) -> int:
+        return sum(stop - first for first, stop in self.ranges(cell))
+
+    def verify(self, cell: Cell) -> None:
+        """Check every file that the cell's results rest on."""
+        chains = [self._estimates(cell, n, kind) for n in cell.estimators for kind in KINDS[::2]]
+        for series in (self._summaries(cell), *chains):
+            for first in self._firsts(series):
+                self._stop(series, first)
+
+    def _chunk(self, cell: Cell, first: int, stop: int) -> dict[str, Estimates]:
+        return {name: self.read(cell, name, first, stop) for name in cell.estimators}
+
+    def summary(self, cell: Cell) -> Summary | None:
+        def parts() -> Iterator[Summary]:
+            for first, stop in self.ranges(cell):
+                name = self._summaries(cell).name(first)
+                if self._stops[name] > stop:
+                    yield summarise(self._chunk(cell, first, stop), self.inference)
+                elif content := self._content(name):
+                    yield parquet.unpack_summary(content)
+
+        each = parts()
+        first = next(each, None)
+        return None if first is None else reduce(add, each, first)
+
+    def chunks(self, cell: Cell) -> Chunks | None:
+        ranges = self.ranges(cell)
+        if not (self.keep or all(self._holds(cell, *each) for each in ranges)):
+            return None
+        return lambda: (self._chunk(cell, *each) for each in ranges)

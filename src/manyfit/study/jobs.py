@@ -1,0 +1,151 @@
+"""The unit of work, a range of one cell's replications, and how a machine runs many."""
+
+import dataclasses
+import itertools
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
+from contextlib import nullcontext
+from queue import SimpleQueue
+from typing import Any, NamedTuple
+
+import jax
+
+from manyfit.batch.engine import worker_count
+from manyfit.batch.layout import devices, engine_settings
+from manyfit.estimators.biwls import BIWLS
+from manyfit.estimators.bwls import BWLS
+from manyfit.estimators.iwls import IWLS
+from manyfit.estimators.ols import OLS
+from manyfit.estimators.wls import WLS
+from manyfit.study.binding import Setup, signature
+from manyfit.study.replication import Estimates, replicate
+from manyfit.study.summary import Inference, Summary, summarise
+
+# Only for these is a row of weight zero known to change nothing at all.
+_PADDABLE = (OLS, WLS, IWLS, BWLS, BIWLS)
+_NUMBERS_PER_COMPILATION = 10**8  # of X, which take about as long to fit as a program to compile
+
+
+class Job(NamedTuple):
+    cell: str
+    first: int
+    stop: int
+    estimators: tuple[str, ...]  # to be fitted
+    summarise: bool
+    keep: int  # how many replications' estimates to hand back
+
+
+class Done(NamedTuple):
+    estimates: dict[str, Estimates]
+    summary: Summary | None
+
+
+def perform(setup: Setup, job: Job, inference: Inference, threads: int | None = None) -> Done:
+    on_device = devices()[0].platform != "cpu"
+    names = sorted(job.estimators)
+    with engine_settings():
+        task, size = setup.task(names), setup.row_numbers
+        results = replicate(
+            task, job.first, job.stop, row_numbers=size, on_device=on_device, threads=threads
+        )
+        estimates = dict(zip(names, results, strict=True))
+        complete = job.summarise and len(names) == len(setup.analyses)
+        summary = summarise(estimates, inference) if complete else None
+        kept = {n: e.between(job.first, job.first + job.keep) for n, e in estimates.items()}
+        return Done({n: e.on_host() for n, e in kept.items() if job.keep}, summary)
+
+
+def can_pad(setup: Setup) -> bool:
+    source = setup.source
+    return (
+        source.rows is None
+        and source.scenario.nested
+        and all(
+            type(each.estimator) in _PADDABLE and each.groups is None and not each.statistics
+            for each in setup.analyses.values()
+        )
+    )
+
+
+def padded(setup: Setup, rows: int) -> Setup:
+    """The same results from a program for more rows, of which the later ones get weight zero."""
+    scenario = setup.source.scenario.replace(n=rows)
+    source = setup.source.replace(scenario=scenario, rows=float(setup.cell.n))
+    return dataclasses.replace(setup, source=source)
+
+
+def share_programs(setups: dict[str, Setup], jobs: list[Job]) -> dict[str, Setup]:
+    """Pad smaller samples up to a larger one wherever that costs less than another compilation."""
+    work: dict[str, int] = defaultdict(int)
+    for job in jobs:
+        work[job.cell] += job.stop - job.first
+    alike: dict[Any, dict[int, list[Setup]]] = defaultdict(lambda: defaultdict(list))
+    for setup in (setups[cell] for cell in work if can_pad(setups[cell])):
+        alike[signature(padded(setup, 0).task(setup.analyses))][setup.cell.n].append(setup)
+
+    shared = dict(setups)
+    for sizes in alike.values():
+        leaders: dict[int, list[Setup]] = {}
+        for n in sorted(sizes, reverse=True):
+            rows = min(leaders, default=n)
+            waste = sum(work[each.cell.id] * (rows - n) * each.cell.p for each in sizes[n])
+            leaders.setdefault(rows if waste < _NUMBERS_PER_COMPILATION else n, []).extend(sizes[n])
+        for rows, members in leaders.items():
+            if members[-1].cell.n < rows:
+                shared |= {each.cell.id: padded(each, rows) for each in members}
+    return shared
+
+
+def side_by_side(setups: dict[str, Setup], jobs: list[Job]) -> list[Job]:
+    """Lead with one job of every program, so that different programs compile at the same time."""
+    leads: dict[Any, Job] = {}
+    for job in {job.cell: job for job in reversed(jobs)}.values():
+        leads[signature(setups[job.cell].task(job.estimators))] = job
+    return list(dict.fromkeys([*reversed(leads.values()), *jobs]))
+
+
+def in_window(
+    jobs: Iterable[Job], submit: Callable[[Job], Any], size: Callable[[], int], finished: Any
+) -> Iterator[tuple[Job, Done]]:
+    """Keep only a few jobs under way, so that memory does not grow with their number."""
+    waiting, running = iter(jobs), {}
+    try:
+        while True:
+            for job in itertools.islice(waiting, max(size() - len(running), 0)):
+                running[submit(job)] = job
+            if not running:
+                return
+            for future in finished(list(running)):
+                yield running.pop(future), future.result()
+    finally:
+        for future in running:
+            future.cancel()
+
+
+def run_locally(
+    setups: dict[str, Setup], jobs: list[Job], inference: Inference
+) -> Iterator[tuple[Job, Done]]:
+    """A job for each core, or two for each GPU. Too few jobs are each spread over several."""
+    places, workers = devices(), worker_count()
+    free: SimpleQueue[Any] = SimpleQueue()
+    for worker in range(workers):
+        free.put(places[worker % len(places)])
+    threads = max(workers // len(jobs), 1)
+    spread = len(jobs) < len(places) == jax.local_device_count()
+
+    def work(job: Job) -> Done:
+        place = free.get()
+        try:
+            with nullcontext() if spread or jax.device_count() == 1 else jax.default_device(place):
+                return perform(setups[job.cell], job, inference, None if spread else threads)
+        finally:
+            free.put(place)
+
+    with ThreadPoolExecutor(workers, thread_name_prefix="manyfit") as pool:
+        yield from in_window(
+            jobs,
+            lambda job: pool.submit(work, job),
+            lambda: 2 * workers,
+            lambda futures: wait(futures, return_when=FIRST_COMPLETED).done,
+        )

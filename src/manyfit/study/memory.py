@@ -1,0 +1,50 @@
+"""Results held in memory. They too merge chunk by chunk, so memory stays flat."""
+
+from collections.abc import Iterator
+
+from manyfit.study.cells import Cell
+from manyfit.study.jobs import Done, Job
+from manyfit.study.measures import Chunks
+from manyfit.study.replication import Estimates
+from manyfit.study.summary import Summary
+
+_MOST_BYTES = 2**25  # of estimates kept, unless the caller asks for them all
+
+
+class Memory:
+    def __init__(self, keep: bool | None) -> None:
+        self._asked, self._keep = keep, keep is not False
+        self._merged: dict[str, Summary] = {}
+        self._early: dict[tuple[str, int], Summary] = {}
+        self._estimates: dict[str, dict[int, dict[str, Estimates]]] = {}
+
+    def jobs(self, cells: list[Cell]) -> list[Job]:
+        size = sum(cell.estimate_bytes(cell.replications) for cell in cells)
+        if self._asked is None and size > _MOST_BYTES:
+            self._keep, self._estimates = False, {}
+        return [
+            Job(cell.id, first, stop, tuple(cell.estimators), True, (stop - first) * self._keep)
+            for cell in cells
+            for first, stop in cell.slots(self.done(cell))
+        ]
+
+    def done(self, cell: Cell) -> int:
+        return self._merged[cell.id].replications if cell.id in self._merged else 0
+
+    def add(self, cell: Cell, job: Job, done: Done) -> None:
+        assert done.summary is not None
+        self._early[cell.id, job.first] = done.summary
+        # Merging in order makes even the last digits the same from run to run.
+        while (summary := self._early.pop((cell.id, self.done(cell)), None)) is not None:
+            self._merged[cell.id] = self._merged[cell.id] + summary if self.done(cell) else summary
+        if self._keep:
+            self._estimates.setdefault(cell.id, {})[job.first] = done.estimates
+
+    def summary(self, cell: Cell) -> Summary | None:
+        return self._merged.get(cell.id)
+
+    def chunks(self, cell: Cell) -> Chunks | None:
+        def each() -> Iterator[dict[str, Estimates]]:
+            return (chunk for _, chunk in sorted(self._estimates[cell.id].items()))
+
+        return each if self._keep else None

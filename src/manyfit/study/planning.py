@@ -1,0 +1,79 @@
+"""What a study will cost, from a short trial."""
+
+import time
+from typing import Any, NamedTuple
+
+from manyfit.batch.engine import worker_count
+from manyfit.batch.layout import devices, layout_for
+from manyfit.study.binding import Binder, Setup, signature
+from manyfit.study.cells import Cell
+from manyfit.study.definition import Definition
+from manyfit.study.jobs import Job, perform, share_programs
+from manyfit.study.runner import disk_bytes
+from manyfit.study.summary import Inference
+
+_MOST_TRIED = 3
+_PROCESS_BYTES = 600_000_000  # Python, JAX and a compiler at work
+_TEMPORARIES = 6  # copies of a tile's numbers that a program holds at once
+
+
+class Plan(NamedTuple):
+    """Times are in seconds, and sizes in bytes. All are estimates for this machine."""
+
+    cells: list[Cell]
+    programs: int
+    compile_time: float
+    run_time: float
+    memory: int
+    disk: int
+
+
+def _trial(setup: Setup, inference: Inference) -> tuple[float, float]:
+    """The time to compile, and the time a replication takes on one worker."""
+    cell = setup.cell
+    size = min(max(cell.chunk // 4, 1), cell.replications)
+    times = []
+    for _ in range(2):
+        begin = time.perf_counter()
+        perform(setup, Job(cell.id, 0, size, (*cell.estimators,), True, 0), inference, threads=1)
+        times.append(time.perf_counter() - begin)
+    return max(times[0] - times[1], 0), times[1] / size
+
+
+def _memory(setup: Setup) -> int:
+    cell, size = setup.cell, 8 * setup.row_numbers
+    tile = layout_for(size, devices()[0].platform, setup.source.scenario.shares_design).tile
+    return _TEMPORARIES * (tile * size + cell.estimate_bytes(min(cell.chunk, cell.replications)))
+
+
+def plan(definition: Definition, keep: bool) -> Plan:
+    setups = {setup.cell.id: setup for setup in Binder(definition).setups()}
+    cells = [setup.cell for setup in setups.values()]
+    jobs = [
+        Job(cell.id, first, stop, (*cell.estimators,), True, (stop - first) * keep)
+        for cell in cells
+        for first, stop in cell.slots()
+    ]
+    programs: dict[Any, list[Setup]] = {}
+    for setup in share_programs(setups, jobs).values():
+        programs.setdefault(signature(setup.task(setup.analyses)), []).append(setup)
+    groups = sorted(programs.values(), key=lambda group: group[0].row_numbers)
+
+    # A few programs are tried. Each of the others is scaled from the nearest in size.
+    picks = {round(i * (len(groups) - 1) / (_MOST_TRIED - 1)) for i in range(_MOST_TRIED)}
+    inference = Inference(definition.level, definition.alternative)
+    tried = {i: _trial(groups[i][0], inference) for i in picks}
+    compiling = running = 0.0
+    for i, group in enumerate(groups):
+        like = min(picks, key=lambda pick: abs(pick - i))
+        compiling += tried[like][0]
+        scale = group[0].row_numbers / groups[like][0].row_numbers
+        running += tried[like][1] * scale * definition.replications * len(group)
+    return Plan(
+        cells,
+        len(groups),
+        compiling,
+        running / worker_count(),
+        _PROCESS_BYTES + worker_count() * max(_memory(group[0]) for group in groups),
+        sum(disk_bytes(setups[job.cell].cell, job) for job in jobs),
+    )

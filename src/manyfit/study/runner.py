@@ -1,0 +1,154 @@
+"""Run a study's jobs until every cell has the replications it wants."""
+
+import dataclasses
+import math
+from collections.abc import Callable, Generator
+from contextlib import closing
+from pathlib import Path
+from typing import Any, Protocol
+
+from manyfit.core.checks import check_count
+from manyfit.study.binding import Binder, Setup
+from manyfit.study.cells import Cell
+from manyfit.study.cluster import connected, run_on_cluster
+from manyfit.study.definition import Definition
+from manyfit.study.jobs import Done, Job, run_locally, share_programs, side_by_side
+from manyfit.study.measures import Chunks, Measured, Measures, parse_column
+from manyfit.study.memory import Memory
+from manyfit.study.summary import Inference, Summary
+
+_MOST_FOR_TARGET = 1_000_000
+_MOST_GROWTH = 10  # an early estimate of the Monte Carlo error can itself be far off
+
+
+class Store(Protocol):
+    def jobs(self, cells: list[Cell]) -> list[Job]: ...
+    def add(self, cell: Cell, job: Job, done: Done) -> None: ...
+    def summary(self, cell: Cell) -> Summary | None: ...
+    def chunks(self, cell: Cell) -> Chunks | None: ...
+
+
+class Observer:
+    """Told how a run goes. This one says nothing."""
+
+    def planned(self, replications: int, disk: int | None) -> None:
+        """More work lies ahead, which will write about ``disk`` bytes if it is stored."""
+
+    def advanced(self, replications: int) -> None:
+        """Some of it is done."""
+
+
+def parse_shard(shard: Any) -> tuple[int, int]:
+    parts = shard.split("/") if isinstance(shard, str) else shard
+    try:
+        index, count = (int(part) if isinstance(part, str) else part for part in parts)
+        check_count("shard", index, least=1)
+        check_count("shard", count, least=index)
+    except (ValueError, TypeError):
+        raise ValueError(f"shard must be i/N with i from 1 to N, not {shard!r}.") from None
+    return index, count
+
+
+def disk_bytes(cell: Cell, job: Job) -> int:
+    """Roughly what a job's files take. Even a small one has a footer, and fills a disk block."""
+    count, size = len(cell.estimators), job.stop - job.first
+    summary = 6000 + count * (40 * (count + 3) * (cell.p + 2) + 8 * min(size, 1500))
+    kept = cell.estimate_bytes(min(job.keep, size)) // count + 3000 * bool(job.keep)
+    return summary * job.summarise + kept * len(job.estimators)
+
+
+def run(
+    definition: Definition,
+    out: Path | None,
+    keep: bool | None,
+    shard: Any,
+    client: Any,
+    observer: Observer,
+) -> tuple[list[Cell], Store]:
+    inference = Inference(definition.level, definition.alternative)
+    if shard is not None and (out is None or definition.target is not None):
+        raise ValueError(
+            "A shard sees only part of the study, so it needs a folder to share (--out), and a "
+            "number of replications in place of a target."
+        )
+    shard = (1, 1) if shard is None else parse_shard(shard)
+    binder = Binder(definition)
+    setups = {setup.cell.id: setup for setup in binder.setups()}
+    cells = {id: setup.cell for id, setup in setups.items()}
+
+    store: Store = Memory(keep)
+    register: Callable[[list[Cell]], None] = lambda _: None  # noqa: E731
+    if out is not None:
+        from manyfit.study.files import prepare
+        from manyfit.study.folder import Folder
+        from manyfit.study.manifest import Registrar, read_manifest
+
+        stored = read_manifest(out)
+        keep = (stored is None or stored.estimates) if keep is None else keep
+        store = Folder(out, inference, keep, repair=True, shard=shard)
+        registrar = Registrar(binder, list(setups.values()), store)
+        cells = {id: registrar.adopt(cell) for id, cell in cells.items()}
+        register = registrar.register
+        prepare(out)
+
+    with connected(client) as cluster:
+        while True:
+            jobs = store.jobs(list(cells.values()))
+            if not jobs:
+                wanted = {id: _grown(cell, store, definition) for id, cell in cells.items()}
+                if wanted == cells:
+                    break
+                cells = wanted
+                continue
+            disk = sum(disk_bytes(cells[job.cell], job) for job in jobs) if out else None
+            observer.planned(sum(job.stop - job.first for job in jobs), disk)
+            setups = share_programs(setups, jobs)
+            with closing(_execute(cluster, setups, jobs, inference)) as results:
+                for count, (job, done) in enumerate(results):
+                    if count == 0:
+                        register(list(cells.values()))
+                    store.add(cells[job.cell], job, done)
+                    observer.advanced(job.stop - job.first)
+    register(list(cells.values()))
+    return list(cells.values()), store
+
+
+def _execute(
+    cluster: Any, setups: dict[str, Setup], jobs: list[Job], inference: Inference
+) -> Generator[tuple[Job, Done], None, None]:
+    # A job with no estimators only summarises estimates that are already stored.
+    yield from ((job, Done({}, None)) for job in jobs if not job.estimators)
+    if jobs := [job for job in jobs if job.estimators]:
+        work = setups, side_by_side(setups, jobs), inference
+        yield from run_locally(*work) if cluster is None else run_on_cluster(cluster, *work)
+
+
+def shortfall(cell: Cell, summary: Summary, definition: Definition) -> float | None:
+    """The largest Monte Carlo error as a multiple of its target, or None if there is none."""
+    target = definition.target or {}
+    column = parse_column(target["measure"], definition.estimators)
+    measures = Measures(summary, Inference(definition.level, definition.alternative), False)
+
+    def ratio(found: Measured) -> float:
+        allowed = target["mcse"] if "mcse" in target else target["relative"] * abs(found.value)
+        if math.isnan(found.mcse) or (found.mcse and not allowed):
+            return math.inf
+        return found.mcse / allowed if found.mcse else 0
+
+    found = (measures.get(name, *column) for name in cell.estimators)
+    return max(map(ratio, filter(None, found)), default=None)
+
+
+def _grown(cell: Cell, store: Store, definition: Definition) -> Cell:
+    """The cell with the replications that its target calls for, judging by those wanted so far.
+
+    The steps depend on nothing else, so an interrupted run takes the same ones.
+    """
+    if definition.target is None or (summary := store.summary(cell)) is None:
+        return cell
+    ratio, step = shortfall(cell, summary, definition), definition.replications
+    if ratio is None or ratio <= 1:
+        return cell
+    needed = cell.replications * min(1.05 * ratio * ratio, _MOST_GROWTH)
+    most = int(definition.target.get("most", max(_MOST_FOR_TARGET, step)))
+    return dataclasses.replace(cell, replications=min(math.ceil(needed / step) * step, most))
