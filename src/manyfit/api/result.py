@@ -1,87 +1,75 @@
 """What ``manyfit.fit`` returns."""
 
 import warnings
-from functools import cached_property
-from typing import Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
 
-import jax
 import numpy as np
 
-from manyfit.api.labels import Labels
-from manyfit.batch.arrays import Snapshot, batch_size
-from manyfit.batch.fitting import fit_batch
-from manyfit.core.data import Fit
-from manyfit.core.estimator import Estimator
+from manyfit.api.diagnostics import Diagnostics
+from manyfit.core.checks import check_choice
 from manyfit.core.status import Status
+from manyfit.inference.distributions import check_level
+from manyfit.inference.overview import plot_data
+from manyfit.report import summary
+from manyfit.report.fit_plots import PANELS, diagnostic_figure
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.figure import Figure
 
 
 class FitWarning(UserWarning):
     """Some data sets have no fit. ``Result.status`` says which, and why."""
 
 
-class Result:
+class Result(Diagnostics):
     """Estimates with a row per data set, or without that axis if one data set was given.
 
     What is particular to the estimator, such as ``prior_df``, is in ``extra`` and can be read as
-    an attribute. ``cov`` and ``weights`` are computed when first asked for.
+    an attribute. Everything else is computed when it is asked for, is NaN for a failed fit, and
+    raises ``ValueError`` if it would not be valid for the estimator.
     """
-
-    def __init__(
-        self,
-        estimator: Estimator,
-        data: Snapshot,
-        fit: Fit,
-        options: dict[str, Any],
-        labels: Labels | None = None,
-    ) -> None:
-        self.labels = labels or Labels.numbered(fit.coef.shape[-1])
-        self.estimator = estimator
-        self._data, self._fit, self._options = data, fit, options
-        self._alone = batch_size(data.unchecked) is None
-        shown = self._shown(fit.replace(cov=None))
-        self.coef, self.se = shown.coef, shown.se
-        self.dispersion, self.deviance = shown.dispersion, shown.deviance
-        self.iterations, self.status, self.df_resid = shown.iterations, shown.status, shown.df_resid
-        self.extra: dict[str, Any] = shown.extra
-
-    def _shown(self, batched: Any) -> Any:
-        return jax.tree.map(lambda array: array[0], batched) if self._alone else batched
-
-    def __getattr__(self, name: str) -> Any:
-        try:
-            return self.__dict__["extra"][name]
-        except KeyError:
-            raise AttributeError(f"this result has no {name!r}") from None
-
-    @property
-    def ok(self) -> Any:
-        """Whether each data set has a fit."""
-        return self.status == Status.OK
 
     @property
     def failures(self) -> dict[Status, int]:
         """The number of failed data sets by cause."""
         return count_failures(self.status)
 
-    def _detail(self, name: str) -> Any:
-        """``cov`` or ``weights`` with its batch axis, from a second fit if it was not kept."""
-        if getattr(self._fit, name) is None:
-            wanted = {f"with_{name}": True}
-            again = fit_batch(self.estimator, self._data.data, **wanted, **self._options)
-            if getattr(again, name) is None:
-                raise ValueError(f"{type(self.estimator).__name__} has no {name}.")
-            self._fit = self._fit.replace(**{name: getattr(again, name)})
-        return getattr(self._fit, name)
+    def tidy(self, level: float = 0.95, cov: str = "model") -> "pd.DataFrame":
+        """A row per coefficient, and for a batch per data set and coefficient."""
+        return summary.tidy_frame(self.labels.terms, self._columns(level, cov), self.status)
 
-    @cached_property
-    def cov(self) -> Any:
-        """The covariance of the coefficients."""
-        return self._shown(self._detail("cov"))
+    def _described(self, level: float, cov: str) -> summary.Described:
+        level, measures = check_level(level), {}
+        if self._alone and self.ok:
+            found = self._overview(cov) | {"dispersion": self.dispersion, "deviance": self.deviance}
+            found |= {"df_resid": self.df_resid, **self.extra}
+            measures = {name: float(value) for name, value in found.items() if np.ndim(value) == 0}
+        columns = self._columns(level, cov)
+        status, n = np.asarray(self.status), self._data.unchecked.x.shape[-2]
+        labels = self.labels
+        return summary.Described(
+            self.estimator, labels.terms, columns, status, n, level, cov, measures,
+            labels.response, labels.formula, labels.dropped, labels.cause,
+        )  # fmt: skip
 
-    @cached_property
-    def weights(self) -> Any:
-        """The final least-squares weight of each observation."""
-        return self._shown(self._detail("weights"))
+    def summary(self, level: float = 0.95, cov: str = "model") -> summary.Summary:
+        """A report to print, or to show in a notebook. A batch is summarised over its data sets."""
+        return summary.summarise(self._described(level, cov))
+
+    def plot(self, panels: str | Sequence[str] | None = None, seed: int = 0) -> "Figure":
+        """Diagnostic plots of one data set: "residuals", "qq" and, if it has them, "weights"."""
+        panels = [panels] if isinstance(panels, str) else panels
+        for panel in panels or ():
+            check_choice("panel", panel, PANELS)
+        if not self._alone:
+            raise ValueError("plot shows one data set. Fit the one you want on its own.")
+        if not self.ok:
+            raise ValueError(f"There is nothing to plot: {Status(int(self.status)).explanation}.")
+        title = f"{summary.describe(self.estimator)}: {self.labels.formula or self.labels.response}"
+        values = self._compute(plot_data, seed=seed)
+        return diagnostic_figure(values, panels, self.labels.rows, title)
 
     def __repr__(self) -> str:
         name = type(self.estimator).__name__

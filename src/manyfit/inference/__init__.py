@@ -1,1 +1,43 @@
-"""Covariances, intervals, tests and diagnostics, each a pure function of one fit."""
+"""Covariances, intervals, tests and diagnostics, as pure functions of one ``Fitted``."""
+
+from manyfit.inference.assumptions import breusch_pagan, durbin_watson, levene, vif
+from manyfit.inference.covariance import covariance, standard_errors
+from manyfit.inference.distances import chi_square_distance, ks_distance
+from manyfit.inference.distributions import Test
+from manyfit.inference.fitted import Fitted
+from manyfit.inference.kinds import Unavailable
+from manyfit.inference.likelihood import aic, bic, gamma_shape, loglik, null_deviance, r2
+from manyfit.inference.prediction import Prediction, predict, predict_interval
+from manyfit.inference.residuals import bayes_weights, cooks_distance, leverage, residuals
+from manyfit.inference.wald import coefficient_tests, conf_int, f_test, wald_test
+
+__all__ = [
+    "Fitted",
+    "Prediction",
+    "Test",
+    "Unavailable",
+    "aic",
+    "bayes_weights",
+    "bic",
+    "breusch_pagan",
+    "chi_square_distance",
+    "coefficient_tests",
+    "conf_int",
+    "cooks_distance",
+    "covariance",
+    "durbin_watson",
+    "f_test",
+    "gamma_shape",
+    "ks_distance",
+    "levene",
+    "leverage",
+    "loglik",
+    "null_deviance",
+    "predict",
+    "predict_interval",
+    "r2",
+    "residuals",
+    "standard_errors",
+    "vif",
+    "wald_test",
+]

@@ -1,0 +1,46 @@
+"""``manyfit.compare``."""
+
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from manyfit.api.result import Result
+from manyfit.report.comparison import Comparison
+from manyfit.report.summary import describe
+
+
+def compare(*results: Any, level: float = 0.95, cov: str = "model") -> Comparison:
+    """Several results for one response, side by side. Their terms may differ.
+
+    Give the results one by one, as a list, or as a mapping from the names to show.
+    """
+    given = results[0] if len(results) == 1 and not isinstance(results[0], Result) else results
+    listed = list(given.values()) if isinstance(given, Mapping) else given
+    if not (isinstance(listed, list | tuple) and listed) or not all(
+        isinstance(result, Result) for result in listed
+    ):
+        raise TypeError("compare takes results of manyfit.fit, or a mapping from names to them.")
+    names = list(map(str, given)) if isinstance(given, Mapping) else _names(list(listed))
+    named = dict(zip(names, listed, strict=True))
+    for name, result in named.items():
+        if not result._alone:
+            raise ValueError(f"compare shows one data set, but {name} is a batch.")
+        responses = (np.asarray(each._data.unchecked.y, float) for each in (result, listed[0]))
+        if not np.array_equal(*responses, equal_nan=True):
+            raise ValueError(
+                f"{name} and {names[0]} were fitted to different responses or rows, so their "
+                "measures of fit cannot be compared. Drop rows with missing values first."
+            )
+    return Comparison({name: result._described(level, cov) for name, result in named.items()})
+
+
+def _names(results: list[Result]) -> list[str]:
+    """The shortest names that tell the estimators apart."""
+    names = [type(result.estimator).__name__ for result in results]
+    longer = [describe(result.estimator) for result in results]
+    for fuller in (longer, [f"{name} {i + 1}" for i, name in enumerate(names)]):
+        repeats = Counter(names)
+        names = [new if repeats[old] > 1 else old for old, new in zip(names, fuller, strict=True)]
+    return names

@@ -1,0 +1,86 @@
+"""The methods of ``Result`` that check a model's assumptions."""
+
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from manyfit import inference
+from manyfit.api.inference import Inference
+from manyfit.estimators.bayes import group_codes
+from manyfit.inference.distributions import Test
+from manyfit.scenarios import analyses
+
+
+class Diagnostics(Inference):
+    """``seed`` fixes the resamples, and the jitter in the quantile residuals of counts."""
+
+    def residuals(self, kind: str = "response", seed: int = 0) -> Any:
+        """``kind`` is "response", "pearson", "deviance", "weighted" or "quantile"."""
+        return self._compute(inference.residuals, kind=kind, seed=seed)
+
+    def bayes_weights(self) -> Any:
+        """The factor by which BWLS or BIWLS multiplied each row's classical weight."""
+        return self._compute(inference.bayes_weights)
+
+    def leverage(self) -> Any:
+        """The diagonal of the hat matrix of the fit's last weighted regression."""
+        return self._compute(inference.leverage)
+
+    def cooks_distance(self) -> Any:
+        return self._compute(inference.cooks_distance)
+
+    def vif(self) -> Any:
+        """Variance inflation factors, in the order of ``coef``, with NaN for the intercept."""
+        return self._compute(inference.vif)
+
+    def levene(
+        self,
+        groups: Any = None,
+        center: str = "median",
+        residuals: str | None = None,
+        seed: int = 0,
+    ) -> Test:
+        """Levene's test of equal spread around each group's "median" or "mean".
+
+        ``groups`` is a label per row, or a number of bands by fitted value. The default is the
+        estimator's own groups if it has any, else two bands.
+        """
+        settings: dict[str, Any] = {"center": center, "residuals": residuals, "seed": seed}
+        if groups is None or isinstance(groups, Integral):
+            return self._compute(inference.levene, groups=groups, **settings)
+        labels, kept = np.asarray(groups), self.labels.rows
+        n = self._data.unchecked.x.shape[-2]
+        if kept is not None and labels.ndim == 1 and n != len(labels) > np.max(kept):
+            labels = labels[kept]  # a column of the whole frame, of which some rows were dropped
+        codes, each = self._check_batch("groups", labels, (n,))
+        codes = group_codes(codes)
+        if each:
+            return self._compute(inference.levene, {"groups": codes}, **settings)
+        if not 0 < codes.max() < n - 1:
+            raise ValueError("groups must have at least two labels, and fewer labels than rows.")
+        return self._compute(inference.levene, groups=codes, **settings)
+
+    def breusch_pagan(
+        self, studentise: bool = True, residuals: str | None = None, seed: int = 0
+    ) -> Test:
+        """The test that squared residuals do not depend on X, in Koenker's form by default."""
+        return self._compute(
+            inference.breusch_pagan, studentise=studentise, residuals=residuals, seed=seed
+        )
+
+    def durbin_watson(self, alternative: str = "two-sided") -> Test:
+        """The test for serial correlation in row order. "greater" looks for a positive one."""
+        return self._compute(inference.durbin_watson, alternative=alternative)
+
+    def ks_test(self, resamples: int = 999, seed: int = 0) -> Test:
+        """Kolmogorov and Smirnov's test of fit, with its p-value from refits to simulated data."""
+        return self._simulated(analyses.ks_test, resamples=resamples, seed=seed)
+
+    def chi_square_test(self, bins: int | None = None, resamples: int = 999, seed: int = 0) -> Test:
+        """Pearson's test of fit over bins of equal probability, with its p-value likewise."""
+        return self._simulated(analyses.chi_square_test, bins=bins, resamples=resamples, seed=seed)
+
+    def _simulated(self, test: Any, **settings: Any) -> Test:
+        more = analyses.working_numbers(self.estimator, *self._data.unchecked.x.shape[-2:])
+        return self._compute(test, more_numbers=more, **settings)

@@ -1,0 +1,103 @@
+"""The estimates of a fit, and the means to compute more from its data."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+import jax
+
+from manyfit.api.labels import Labels
+from manyfit.batch.arrays import Snapshot, batch_size
+from manyfit.batch.fitting import fit_batch
+from manyfit.batch.layout import engine_settings
+from manyfit.batch.statistics import map_statistic
+from manyfit.core.data import Fit
+from manyfit.core.estimator import Estimator
+from manyfit.core.status import Status
+from manyfit.inference.fitted import Missing
+
+
+class Estimates:
+    """The part of ``Result`` that the others build on."""
+
+    def __init__(
+        self,
+        estimator: Estimator,
+        data: Snapshot,
+        fit: Fit,
+        options: dict[str, Any],
+        labels: Labels | None = None,
+    ) -> None:
+        self.labels = labels or Labels.numbered(fit.coef.shape[-1])
+        self.estimator = estimator
+        self._data, self._fit, self._options = data, fit, options
+        self._alone = batch_size(data.unchecked) is None
+        self._overviews: dict[str, dict[str, Any]] = {}
+        shown = self._shown(fit.replace(cov=None))
+        self.coef, self.se = shown.coef, shown.se
+        self.dispersion, self.deviance = shown.dispersion, shown.deviance
+        self.iterations, self.status, self.df_resid = shown.iterations, shown.status, shown.df_resid
+        self.extra: dict[str, Any] = shown.extra
+
+    def _shown(self, batched: Any) -> Any:
+        return jax.tree.map(lambda array: array[0], batched) if self._alone else batched
+
+    def __getattr__(self, name: str) -> Any:
+        try:
+            return self.__dict__["extra"][name]
+        except KeyError:
+            raise AttributeError(f"this result has no {name!r}") from None
+
+    @property
+    def ok(self) -> Any:
+        """Whether each data set has a fit."""
+        return self.status == Status.OK
+
+    def _detail(self, name: str) -> Any:
+        """``cov`` or ``weights`` with its batch axis, from a second fit if it was not kept."""
+        if getattr(self._fit, name) is None:
+            wanted = {f"with_{name}": True}
+            again = fit_batch(self.estimator, self._data.data, **wanted, **self._options)
+            if getattr(again, name) is None:
+                raise Missing(self.estimator, name)
+            self._fit = self._fit.replace(**{name: getattr(again, name)})
+        return getattr(self._fit, name)
+
+    @cached_property
+    def cov(self) -> Any:
+        """The covariance of the coefficients."""
+        return self._shown(self._detail("cov"))
+
+    @cached_property
+    def weights(self) -> Any:
+        """The final least-squares weight of each observation."""
+        return self._shown(self._detail("weights"))
+
+    def _compute(
+        self,
+        statistic: Callable[..., Any],
+        batched: dict[str, Any] | None = None,
+        *,
+        seed: int = 0,
+        more_numbers: int = 0,
+        **arguments: Any,
+    ) -> Any:
+        """A function of one ``Fitted``, for every data set."""
+        fit = self._fit.replace(cov=self._fit.cov if self._alone else None, weights=None)
+        options = {"batched": batched or {}, "seed": seed, "more_numbers": more_numbers}
+        while True:
+            try:
+                with engine_settings():
+                    values = map_statistic(
+                        statistic,
+                        self.estimator,
+                        self._data.data,
+                        fit,
+                        arguments,
+                        **options,
+                        **self._options,
+                    )
+                    return self._shown(values)
+            except Missing as missing:  # found while tracing, so nothing has been compiled
+                field = missing.field
+            fit = fit.replace(**{field: self._detail(field)})

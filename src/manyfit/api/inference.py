@@ -1,0 +1,166 @@
+"""The methods of ``Result`` for tests, intervals, measures of fit and prediction."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from manyfit import inference
+from manyfit.api.estimates import Estimates
+from manyfit.batch.arrays import as_numbers
+from manyfit.batch.transfer import Numbers
+from manyfit.core.checks import check_choice
+from manyfit.inference.covariance import COVARIANCES
+from manyfit.inference.distributions import Test, check_level
+from manyfit.inference.hypotheses import restrictions
+from manyfit.inference.likelihood import Shape
+from manyfit.inference.overview import MEASURES, overview
+from manyfit.inference.prediction import Prediction
+from manyfit.report.summary import coefficient_columns
+
+
+class Inference(Estimates):
+    """Wherever it appears, ``cov`` is "model", the estimator's own, or "hc0" to "hc3"."""
+
+    def covariance(self, cov: str = "model") -> Any:
+        check_choice("cov", cov, COVARIANCES)
+        return self.cov if cov == "model" else self._compute(inference.covariance, cov=cov)
+
+    def standard_errors(self, cov: str = "model") -> Any:
+        check_choice("cov", cov, COVARIANCES)
+        if cov in self._overviews:
+            return self._overviews[cov]["se"]
+        return self.se if cov == "model" else self._compute(inference.standard_errors, cov=cov)
+
+    @property
+    def _df(self) -> np.ndarray:
+        df = np.asarray(self.df_resid, float)
+        return np.full_like(df, np.inf) if self.estimator.fixed_dispersion else df
+
+    def _columns(self, level: float = 0.95, cov: str = "model") -> dict[str, np.ndarray]:
+        level = check_level(level)
+        return coefficient_columns(self.coef, self.standard_errors(cov), self._df, level)
+
+    @cached_property
+    def statistic(self) -> np.ndarray:
+        """Each coefficient's t statistic, or z if the family fixes the dispersion."""
+        return self._columns()["statistic"]
+
+    @cached_property
+    def p_value(self) -> np.ndarray:
+        """Two-sided, for each coefficient being zero."""
+        return self._columns()["p_value"]
+
+    def conf_int(self, level: float = 0.95, cov: str = "model") -> np.ndarray:
+        """``(..., p, 2)``: the lower and upper limits, from t or z."""
+        columns = self._columns(level, cov)
+        return np.stack([columns["conf_low"], columns["conf_high"]], axis=-1)
+
+    def wald_test(self, hypothesis: Any, value: Any = None, cov: str = "model") -> Test:
+        """The F test of linear restrictions.
+
+        ``hypothesis`` is text such as ``"a = b, c = 1"``, the name of a term or factor, a list of
+        those, or a matrix whose product with the coefficients is ``value`` (zero by default).
+        """
+        matrix, value = restrictions(hypothesis, value, self.labels.terms)
+        return self._compute(inference.wald_test, matrix=matrix, value=value, cov=cov)
+
+    def f_test(self, cov: str = "model") -> Test:
+        """The Wald test that every slope is zero. For least squares it is the usual F test."""
+        return self._compute(inference.f_test, cov=cov)
+
+    def _overview(self, cov: str = "model") -> dict[str, Any]:
+        check_choice("cov", cov, COVARIANCES)
+        if cov not in self._overviews:
+            self._overviews[cov] = self._compute(overview, cov=cov)
+        return self._overviews[cov]
+
+    def _measure(self, name: str) -> Any:
+        # For one data set the cost is all in compiling, so the measures share one program.
+        if self._alone and name in self._overview():
+            return self._overview()[name]
+        return self._compute(MEASURES[name])
+
+    @cached_property
+    def r2(self) -> Any:
+        """R² on the scale of y under the known weights alone, so that estimators compare."""
+        return self._measure("r2")
+
+    @cached_property
+    def null_deviance(self) -> Any:
+        """The deviance with only the intercept, if X has one, and the offset."""
+        return self._measure("null_deviance")
+
+    @cached_property
+    def loglik(self) -> Any:
+        """The log-likelihood at these coefficients, with all its constants."""
+        return self.extra["loglik"] if "loglik" in self.extra else self._measure("loglik")
+
+    @cached_property
+    def aic(self) -> Any:
+        """An estimated dispersion, theta or power counts as a parameter."""
+        return self._measure("aic")
+
+    @cached_property
+    def bic(self) -> Any:
+        return self._measure("bic")
+
+    def gamma_shape(self) -> Shape:
+        """The maximum-likelihood shape of a gamma response, and its standard error."""
+        return self._compute(inference.gamma_shape)
+
+    def predict(self, new: Any = None, offset: Any = None, scale: str = "response") -> Any:
+        """The mean at the data, or at ``new``: a design, or a frame if a formula was fitted.
+
+        ``scale="link"`` gives the linear predictor.
+        """
+        return self._at(inference.predict, new, offset, scale=scale)
+
+    def predict_interval(
+        self,
+        new: Any = None,
+        offset: Any = None,
+        scale: str = "response",
+        level: float = 0.95,
+        cov: str = "model",
+    ) -> Prediction:
+        """``predict``, with a confidence interval for the mean and a standard error."""
+        settings = {"scale": scale, "level": check_level(level), "cov": cov}
+        return self._at(inference.predict_interval, new, offset, **settings)
+
+    def _at(self, statistic: Any, new: Any, offset: Any, **settings: Any) -> Any:
+        data = self._data.unchecked
+        rows, p = data.x.shape[-2:]
+        parts = {}
+        if new is not None:
+            if self.labels.encode is not None and not _is_array(new):
+                new, encoded = self.labels.encode(new)
+                if offset is not None and encoded is not None:
+                    raise ValueError("offset cannot be given: it is read from the new frame.")
+                offset = encoded if offset is None else offset
+            new = as_numbers("new", new)
+            new = new[None] if new.ndim == 1 else new
+            rows = new.shape[-2] if new.ndim > 1 else 0
+            parts["x"] = self._check_batch("new", new, (max(rows, 1), p))
+            if offset is None and data.offset is not None:
+                raise ValueError("The fit has an offset, so give offset for the new rows too.")
+        if offset is not None:
+            offset = as_numbers("offset", offset)
+            offset = np.broadcast_to(offset, rows) if offset.ndim == 0 else offset
+            parts["offset"] = self._check_batch("offset", offset, (rows,))
+        batched = {name: Numbers(part) for name, (part, each) in parts.items() if each}
+        shared = {name: np.asarray(part, float) for name, (part, each) in parts.items() if not each}
+        more = 0 if new is None else rows * (p + 4)
+        return self._compute(statistic, batched, more_numbers=more, **shared, **settings)
+
+    def _check_batch(self, name: str, array: Any, shape: tuple[int, ...]) -> tuple[Any, bool]:
+        """The array, and whether it has a row per data set."""
+        allowed = [shape] if self._alone else [shape, (len(self.status), *shape)]
+        if array.shape not in allowed:
+            shapes = " or ".join(map(str, allowed))
+            raise ValueError(f"{name} must have shape {shapes}, not {array.shape}.")
+        return array, array.shape != shape
+
+
+def _is_array(value: Any) -> bool:
+    return isinstance(value, list | tuple) or hasattr(value, "__array_namespace__")

@@ -1,0 +1,74 @@
+"""One statistic over a batch of fits."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+from jax import Array
+
+from manyfit.batch.arrays import split
+from manyfit.batch.engine import Task, map_rows
+from manyfit.core.checks import check_count
+from manyfit.core.data import Data, Fit
+from manyfit.core.estimator import Estimator, cast
+from manyfit.core.loop import Solver
+from manyfit.core.value import static
+from manyfit.core.workspace import Workspace
+from manyfit.inference.fitted import Fitted
+
+
+def seed_words(seed: int) -> np.ndarray:
+    check_count("seed", seed)
+    return np.random.SeedSequence(int(seed)).generate_state(2)
+
+
+def data_set_key(words: Array, number: Array) -> Array:
+    return jax.random.fold_in(jax.random.wrap_key_data(words, impl="threefry2x32"), number)
+
+
+class _StatisticTask(Task):
+    statistic: Callable[..., Any]
+    estimator: Estimator
+    data: dict[str, Any]
+    arrays: dict[str, Any]
+    seed: Any
+    settings: tuple[tuple[str, Any], ...] = static()
+
+    def __call__(self, row: Any, solver: Solver) -> tuple[Any, Array]:
+        number, data, fit, arrays = row
+        work = Workspace(Data(**self.data, **data), solver)
+        fitted = Fitted(self.estimator, work, fit, data_set_key(self.seed, number))
+        values = self.statistic(fitted, **dict(self.settings), **self.arrays, **arrays)
+        return values, fitted.status
+
+
+def map_statistic(
+    statistic: Callable[..., Any],
+    estimator: Estimator,
+    data: Data,
+    fit: Fit,
+    arguments: dict[str, Any],
+    *,
+    batched: dict[str, Any],
+    seed: int = 0,
+    more_numbers: int = 0,
+    **options: Any,
+) -> Any:
+    """``statistic(fitted, **arguments, **batched)`` with a row per data set, in float64.
+
+    Arrays and floats among the ``arguments`` are traced, and the rest choose code. ``batched`` has
+    arrays with a row per data set. ``more_numbers`` is the statistic's own working space.
+    """
+    n, p = data.x.shape[-2:]
+    shared, rows = split(data)
+    arrays = {k: v for k, v in arguments.items() if isinstance(v, float | np.ndarray | jax.Array)}
+    settings = tuple((name, value) for name, value in arguments.items() if name not in arrays)
+    estimator = cast(estimator, np.float64)
+    return map_rows(
+        _StatisticTask(statistic, estimator, shared, arrays, seed_words(seed), settings),
+        (np.arange(len(fit.coef), dtype=np.uint32), rows, fit, batched),
+        row_numbers=estimator.workload(n, p) + n * p + p * p + more_numbers,
+        shared_design="x" in shared and not more_numbers,
+        **options | {"dtype": np.float64},
+    )

@@ -1,0 +1,166 @@
+"""Tests of equal variance and of independence, and a measure of collinearity."""
+
+from numbers import Integral
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from manyfit.core.checks import check_choice
+from manyfit.core.numerics import divide, dot, epsilon, total
+from manyfit.inference.distributions import Test, beta_cdf, chi_square_tail, f_tail
+from manyfit.inference.fitted import Fitted
+from manyfit.inference.kinds import Kind, Unavailable
+from manyfit.inference.residuals import residuals as residuals_of
+from manyfit.models.families import Gaussian
+
+ALTERNATIVES = ("two-sided", "greater", "less")
+
+
+def spread_residuals(fitted: Fitted, kind: str | None = None) -> Array:
+    """By default, the residuals whose spread is the same in every row if the model is right.
+
+    The deviance of a small count depends on its mean. The squared Pearson residual of a skewed
+    response moves with the estimated mean, which would make a test conservative.
+    """
+    if kind is None and not fitted.has_distribution:
+        kind = "pearson"
+    default = "quantile" if fitted.model.family.discrete else "deviance"
+    return residuals_of(fitted, default if kind is None else kind)
+
+
+def _bands(fitted: Fitted, count: int) -> Array:
+    """Groups of equal size by fitted value. Rows with one fitted value stay together."""
+    mu = fitted.rows.mask(fitted.mu, jnp.inf)
+    ordered, blur = jnp.sort(mu), 64 * epsilon(mu) * jnp.abs(fitted.mu)
+    rank = jnp.searchsorted(ordered, mu - blur) + jnp.searchsorted(ordered, mu + blur, "right")
+    band = jnp.floor(count * (rank / 2).astype(mu.dtype) / fitted.rows.count)
+    return jnp.minimum(band, count - 1).astype(jnp.int32)
+
+
+def levene(
+    fitted: Fitted, groups: Any = None, center: str = "median", residuals: str | None = None
+) -> Test:
+    """The F test that residuals lie as far from their group's ``center`` in every group.
+
+    ``groups`` is integer labels in [0, n), or a number of bands by fitted value. The default is
+    the data's own groups if it has any, else two bands.
+    """
+    check_choice("center", center, ["median", "mean"])
+    r, used = spread_residuals(fitted, residuals), fitted.used
+    slots = len(r)
+    if groups is None:
+        groups = 2 if fitted.work.data.groups is None else fitted.work.data.groups
+    if isinstance(groups, Integral):
+        if not 2 <= (slots := int(groups)) <= len(r) // 2:
+            raise ValueError(f"groups must be from 2 to {len(r) // 2} bands, not {groups}.")
+        groups = _bands(fitted, slots)
+    groups = jnp.asarray(groups, jnp.int32)
+    sizes = jax.ops.segment_sum(used, groups, slots)
+
+    def means(values: Array) -> Array:
+        return divide(jax.ops.segment_sum(values * used, groups, slots), sizes)[groups]
+
+    r = fitted.rows.mask(r)
+    if center == "mean":
+        centre = means(r)
+    else:
+        ordered = lax.sort((fitted.rows.mask(groups, slots), r), num_keys=2)[1]
+        size = sizes.astype(jnp.int32)
+        start = jnp.cumsum(size) - size
+        centre = (ordered[start + (size - 1) // 2] + ordered[start + size // 2])[groups] / 2
+    distance = jnp.abs(r - centre) * used
+    typical, count = means(distance), fitted.rows.count
+    df = jnp.sum(sizes > 0).astype(r.dtype) - 1
+    between = total(used * (typical - total(distance) / count) ** 2) / df
+    within = total(used * (distance - typical) ** 2) / (count - df - 1)
+    # In groups of two both distances are equal, and what is left within groups is rounding.
+    defined = (df > 0) & (within > epsilon(r) * total(distance**2) / count)
+    statistic = jnp.where(defined, between / within, jnp.nan)
+    return Test(statistic, f_tail(statistic, df, count - df - 1), df, count - df - 1)
+
+
+def _require_full_design(fitted: Fitted, what: str) -> None:
+    n, p = fitted.work.x.shape
+    if n <= p:
+        raise Unavailable(f"Cannot give {what}, because X has no more rows than columns.")
+
+
+def breusch_pagan(fitted: Fitted, studentise: bool = True, residuals: str | None = None) -> Test:
+    """The test that squared residuals do not depend on the columns of X.
+
+    Koenker's studentised form is the default. The classic form assumes normal residuals.
+    """
+    _require_full_design(fitted, "the Breusch-Pagan test")
+    r, used, count = spread_residuals(fitted, residuals), fitted.used, fitted.rows.count
+    if not (studentise or isinstance(fitted.model.family, Gaussian) or residuals == "quantile"):
+        raise Unavailable(
+            "The classic Breusch-Pagan test needs normal residuals. "
+            'Use studentise=True, or residuals="quantile".'
+        )
+    squares = fitted.rows.mask(r) ** 2
+    excess = squares * (count / total(squares)) - used
+    factor, has_intercept = fitted.work.design.factor(used), fitted.intercept[0]
+    moment = factor.moment(excess)
+    explained = jnp.sum(moment * factor.divide(moment))
+    # The regression needs a constant. If X lacks one, add the part of it that X does not span.
+    rest = used * (1 - factor.basis.predict(factor.divide(factor.moment(used))))
+    explained += jnp.where(has_intercept, 0, total(rest * excess) ** 2 / total(rest**2))
+    df = len(moment) - has_intercept.astype(r.dtype)
+    statistic = explained / (total(excess**2) / count if studentise else 2)
+    statistic = fitted.checked(jnp.where(df > 0, statistic, jnp.nan), factor.status)
+    return Test(statistic, chi_square_tail(statistic, df), df)
+
+
+def _differences(fitted: Fitted, values: Array) -> Array:
+    """Along the last axis, between successive rows that count."""
+    if fitted.rows.weights is None:
+        return jnp.diff(values)
+    steps = jnp.diff(values[..., jnp.argsort(1 - fitted.used, stable=True)])
+    inside = jnp.arange(1, values.shape[-1]) < fitted.rows.count
+    return jnp.where(jnp.broadcast_to(inside, steps.shape), steps, 0)
+
+
+def durbin_watson_statistic(fitted: Fitted) -> Array:
+    r = residuals_of(fitted, "pearson")
+    return total(_differences(fitted, r) ** 2) / total(r**2)
+
+
+def durbin_watson(fitted: Fitted, alternative: str = "two-sided") -> Test:
+    """The test for serial correlation in row order. "greater" looks for positive correlation.
+
+    The p-value is from the beta distribution with the statistic's exact mean and variance under
+    normal least squares on this design (Durbin and Watson 1971).
+    """
+    check_choice("alternative", alternative, ALTERNATIVES)
+    fitted.refuse("the Durbin-Watson test", Kind.SELECTED, remedy="Refit the chosen columns.")
+    _require_full_design(fitted, "the Durbin-Watson test")
+    statistic, factor = durbin_watson_statistic(fitted), fitted.information
+    count, free = fitted.rows.count, fitted.work.df_resid
+    once = _differences(fitted, factor.basis.columns * jnp.sqrt(fitted.terms.expected)[None])
+    twice = jnp.diff(jnp.pad(once, ((0, 0), (1, 1))))
+    taken = dot(factor.basis_inverse, dot(once, once.T))
+    trace = 2 * (count - 1) - jnp.trace(taken)
+    squares = 6 * count - 8 - 2 * jnp.sum(factor.basis_inverse * dot(twice, twice.T))
+    mean = trace / free
+    variance = 2 * (squares + jnp.sum(taken * taken.T) - trace * mean) / (free * (free + 2))
+    size = mean * (4 - mean) / variance - 1
+    a, b = size * mean / 4, size * (1 - mean / 4)
+    shapes, places = jnp.stack([a, b]), jnp.stack([statistic / 4, 1 - statistic / 4])
+    low, high = beta_cdf(shapes, shapes[::-1], places)
+    p_value = {"greater": low, "less": high, "two-sided": 2 * jnp.minimum(low, high)}[alternative]
+    return Test(statistic, fitted.checked(jnp.where(free > 1, p_value, jnp.nan), factor.status))
+
+
+def vif(fitted: Fitted) -> Array:
+    """Variance inflation factors of X under the known weights, with NaN for the intercept.
+
+    Without a constant column they are uncentred.
+    """
+    _require_full_design(fitted, "variance inflation factors")
+    rows, factor, constant = fitted.rows, fitted.work.factor, fitted.constant_column
+    columns, weights = fitted.work.design.columns, rows.weigh(fitted.work.design.ones)
+    centre = jnp.where(jnp.any(constant), dot(columns, weights) / total(weights), 0)
+    inflation = jnp.diagonal(factor.inverse) * dot((columns - centre[:, None]) ** 2, weights)
+    return fitted.checked(jnp.where(constant, jnp.nan, inflation), factor.status)

@@ -1,0 +1,90 @@
+"""Tail areas and distribution functions, in JAX so that they can run inside a replication."""
+
+import math
+from numbers import Real
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.scipy import special
+
+from manyfit.core.numerics import exp, log
+from manyfit.core.value import Value
+
+# The exact series take a number of terms that grows with the root of their parameters. Beyond
+# this size the cube-root approximations to the normal are good to 1e-6.
+_LARGE = 1e4
+_MOST_DF = 1e8  # stands in for infinity
+
+
+class Test(Value):
+    """``df`` and ``df_resid`` are those of an F or chi-square statistic; otherwise they are None.
+
+    A p-value by simulation counts the resamples that had no fit in ``failed``.
+    """
+
+    __test__ = False  # for pytest, in the tests of programs that import this name
+
+    statistic: Any
+    p_value: Any
+    df: Any = None
+    df_resid: Any = None
+    failed: Any = None
+
+
+def check_level(level: Any) -> float:
+    if not (isinstance(level, Real) and 0 < float(level) < 1):
+        raise ValueError(f"level must lie between 0 and 1, such as 0.95, not {level!r}.")
+    return float(level)
+
+
+def chi_square_tail(statistic: Array, df: Any) -> Array:
+    return special.gammaincc(df / 2, jnp.maximum(statistic, 0) / 2)
+
+
+def f_tail(statistic: Array, df: Any, df_resid: Any) -> Array:
+    """With infinite ``df_resid``, the tail of chi-square over its degrees of freedom."""
+    if isinstance(df_resid, float) and math.isinf(df_resid):
+        return chi_square_tail(df * statistic, df)
+    df_resid = jnp.minimum(df_resid, _MOST_DF)
+    return special.betainc(df_resid / 2, df / 2, df_resid / (df_resid + df * statistic))
+
+
+def t_critical(level: Any, df: Any) -> Array:
+    """The value that |t| stays below with probability ``level``."""
+    z = -special.ndtri((1 - level) / 2)
+    if isinstance(df, float) and math.isinf(df):
+        return z
+    df = jnp.minimum(df, _MOST_DF)
+    height = special.gammaln((df + 1) / 2) - special.gammaln(df / 2) - jnp.log(math.pi * df) / 2
+
+    # The log tail is concave in log t, and nearly straight however heavy the tail is.
+    def newton(_: int, t: Array) -> Array:
+        tail = f_tail(t * t, 1.0, df)
+        density = jnp.exp(height - (df + 1) / 2 * jnp.log1p(t * t / df))
+        return t * jnp.exp(jnp.log(tail / (1 - level)) * tail / (2 * t * density))
+
+    return lax.fori_loop(0, 6, newton, z * (1 + (z * z + 1) / (4 * df)))
+
+
+def gamma_cdf(shape: Array, x: Array) -> Array:
+    """For a large shape, by Wilson and Hilferty's approximation."""
+    large = shape > _LARGE
+    z = (exp(log(x / shape) / 3) - 1 + 1 / (9 * shape)) * jnp.sqrt(9 * shape)
+    exact = special.gammainc(jnp.where(large, 1, shape), jnp.where(large, 1, x))
+    return jnp.where(large, special.ndtr(z), exact)
+
+
+def beta_cdf(a: Array, b: Array, x: Array) -> Array:
+    """For large a and b, by Paulson's approximation."""
+    large = jnp.minimum(a, b) > _LARGE
+    root = exp(log(b * x / (a * (1 - x))) / 3)
+    z = ((1 - 1 / (9 * b)) * root - 1 + 1 / (9 * a)) / jnp.sqrt(root**2 / (9 * b) + 1 / (9 * a))
+    exact = special.betainc(jnp.where(large, 1, a), jnp.where(large, 1, b), x)
+    return jnp.where(large, special.ndtr(z), exact)
+
+
+def inverse_gaussian_cdf(y: Array, mean: Array, shape: Array) -> Array:
+    root = jnp.sqrt(shape / y)
+    mirrored = 2 * shape / mean + special.log_ndtr(-root * (y / mean + 1))
+    return special.ndtr(root * (y / mean - 1)) + exp(mirrored)

@@ -1,0 +1,111 @@
+"""Linear hypotheses written with the names of terms, as a matrix and its right-hand side."""
+
+import re
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from manyfit.core.checks import nearest
+
+_NUMBER = r"(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?(?![\w.])"
+_EXAMPLE = 'Write restrictions such as "a = 0" or "a - 2 * b = 1, c = 0".'
+
+
+def columns_of(name: object, terms: Sequence[str]) -> list[int]:
+    """The column with this name or position, or all the columns of a factor with this name."""
+    if isinstance(name, int | np.integer) and 0 <= name < len(terms):
+        return [int(name)]
+    if name in terms:
+        return [terms.index(name)]
+    if found := [j for j, term in enumerate(terms) if "[" in term and _factor(term) == name]:
+        return found
+    known = dict.fromkeys([*terms, *map(_factor, terms)])
+    raise ValueError(
+        f"There is no term {name!r}.{nearest(name, known)} The terms are {', '.join(terms)}."
+    )
+
+
+def _factor(term: str) -> str:
+    return re.sub(r"\[[^\]]*\](?=:|$)", "", term)
+
+
+def restrictions(
+    hypothesis: Any, value: Any, terms: Sequence[str]
+) -> tuple[np.ndarray, np.ndarray]:
+    """``hypothesis`` is text, a list of texts, or a matrix to go with ``value``."""
+    texts = [hypothesis] if isinstance(hypothesis, str) else hypothesis
+    if isinstance(texts, list | tuple) and texts and all(isinstance(text, str) for text in texts):
+        if value is not None:
+            raise ValueError(f"value goes with a matrix, not with text. {_EXAMPLE}")
+        both = np.vstack([row for text in texts for row in _parse(text, terms)])
+        matrix, value = both[:, :-1], -both[:, -1]
+    else:
+        try:
+            matrix = np.atleast_2d(np.asarray(hypothesis, float))
+            value = np.broadcast_to(np.asarray(0 if value is None else value, float), len(matrix))
+        except (TypeError, ValueError):
+            raise ValueError(
+                f"hypothesis must be text, or a matrix with one value for each row. {_EXAMPLE}"
+            ) from None
+    if matrix.shape[1:] != (len(terms),) or not len(matrix):
+        raise ValueError(
+            f"hypothesis needs a column for each of the {len(terms)} coefficients, "
+            f"but has shape {matrix.shape}."
+        )
+    if not (np.isfinite(matrix).all() and np.isfinite(value).all()):
+        raise ValueError("hypothesis and value must be finite.")
+    scaled = matrix
+    for axis in (0, 1):
+        size = np.abs(scaled).max(axis=axis, keepdims=True)
+        scaled = scaled / np.where(size > 0, size, 1)
+    if np.linalg.matrix_rank(scaled) < len(matrix):
+        raise ValueError("hypothesis has a restriction that is empty or follows from the others.")
+    return matrix, value
+
+
+def _parse(text: str, terms: Sequence[str]) -> list[np.ndarray]:
+    """Rows of multipliers that sum to zero, each with its constant last."""
+    # Names can hold signs, commas and spaces, so the longest one that fits is taken first.
+    names = sorted({*terms, *map(_factor, terms)} - {""}, key=len, reverse=True)
+    named = "|".join(re.escape(name) + r"(?![\w.\[(:])" for name in names)
+    clauses: list[list[str]] = [[]]
+    for token in re.findall(rf"{named}|{_NUMBER}|==?|[-+*,]|[^-+*,=\s]+", text):
+        if token == ",":
+            clauses.append([])
+        else:
+            clauses[-1].append("=" if token == "==" else token)
+    rows = []
+    for tokens in clauses:
+        if tokens[1:] in ([], ["=", "0"]) and tokens and tokens[0] in names:
+            rows += [np.eye(len(terms) + 1)[j] for j in columns_of(tokens[0], terms)]
+            continue
+        cuts = [-1, *(i for i, token in enumerate(tokens) if token == "="), len(tokens)]
+        sides = [_side(tokens[a + 1 : b], terms, text) for a, b in pairwise(cuts)]
+        rows += [side - sides[-1] for side in sides[:-1]] or sides
+    return rows
+
+
+def _side(tokens: list[str], terms: Sequence[str], text: str) -> np.ndarray:
+    """A sum of products, each of numbers and at most one term."""
+    row = np.zeros(len(terms) + 1)
+    columns: list[int] = []
+    multiplier, complete = 1.0, False
+    for token, following in zip(tokens, [*tokens[1:], "+"], strict=False):
+        if token in ("+", "-") or (token == "*" and complete):
+            multiplier, complete = -multiplier if token == "-" else multiplier, False
+            continue
+        if token not in terms and re.fullmatch(_NUMBER, token):
+            multiplier *= float(token)
+        elif token != "*":
+            columns += columns_of(token, terms)
+        complete = token != "*" and len(columns) < 2 and following in ("+", "-", "*")
+        if not complete:
+            break
+        if following != "*":
+            row[columns[0] if columns else -1] += multiplier
+            columns, multiplier = [], 1.0
+    if not complete:
+        raise ValueError(f"Cannot read the hypothesis {text!r}. {_EXAMPLE}")
+    return row

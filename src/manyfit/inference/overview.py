@@ -1,0 +1,50 @@
+"""The measures that a summary shows, computed together so that one program gives them all."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import jax.numpy as jnp
+
+from manyfit.inference.assumptions import durbin_watson_statistic
+from manyfit.inference.covariance import standard_errors
+from manyfit.inference.fitted import Fitted
+from manyfit.inference.kinds import Kind, Unavailable
+from manyfit.inference.likelihood import aic, bic, loglik, null_deviance, r2
+from manyfit.inference.prediction import predict
+from manyfit.inference.residuals import bayes_weights, final_weights, residuals
+from manyfit.inference.wald import overall_statistic
+
+MEASURES: dict[str, Callable[[Fitted], Any]] = {
+    "r2": r2,
+    "null_deviance": null_deviance,
+    "loglik": loglik,
+    "aic": aic,
+    "bic": bic,
+    "durbin_watson": durbin_watson_statistic,
+}
+
+
+def overview(fitted: Fitted, cov: str = "model") -> dict[str, Any]:
+    """Every measure that the estimator has, with its standard errors and overall F."""
+    found = {"nobs": fitted.rows.count, "se": standard_errors(fitted, cov)}
+    with suppress(Unavailable):
+        found["f"], found["df_model"] = overall_statistic(fitted, cov)
+    for name, measure in MEASURES.items():
+        with suppress(Unavailable):
+            found[name] = fitted.checked(measure(fitted))
+    return found
+
+
+def plot_data(fitted: Fitted) -> dict[str, Any]:
+    """What the diagnostic plots show, for each row."""
+    found = {"used": fitted.used, "fitted": predict(fitted)}
+    if fitted.has_distribution:
+        found["quantile"] = residuals(fitted, "quantile")
+    else:
+        found["pearson"] = residuals(fitted, "pearson") / jnp.sqrt(fitted.dispersion)
+    if "prior_df" in fitted.fit.extra:
+        found["bayes_weights"] = bayes_weights(fitted)
+    elif hasattr(fitted.estimator, "psi") and fitted.kind is Kind.ROBUST:
+        found["robust_weights"] = final_weights(fitted) / fitted.known_weights
+    return found

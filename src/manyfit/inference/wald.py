@@ -1,0 +1,79 @@
+"""Tests and intervals from the covariance of the coefficients."""
+
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array
+
+from manyfit.core.linalg import invert
+from manyfit.core.numerics import dot, total
+from manyfit.inference.covariance import factored, standard_errors
+from manyfit.inference.distributions import Test, f_tail, t_critical
+from manyfit.inference.fitted import Fitted
+from manyfit.inference.kinds import Kind
+
+
+def coefficient_tests(fitted: Fitted, cov: str = "model") -> Test:
+    """A two-sided t test of each coefficient against zero, or z if the dispersion is known."""
+    t = fitted.fit.coef / standard_errors(fitted, cov)
+    return Test(t, f_tail(t * t, 1.0, fitted.df))
+
+
+def conf_int(fitted: Fitted, level: Any = 0.95, cov: str = "model") -> Array:
+    """``(p, 2)``: the lower and upper limits."""
+    reach = t_critical(level, fitted.df) * standard_errors(fitted, cov)
+    return jnp.stack([fitted.fit.coef - reach, fitted.fit.coef + reach], axis=1)
+
+
+def _quadratic_form(gap: Array, variance: Array) -> Array:
+    inverse, definite = invert(variance)
+    return jnp.where(definite, dot(gap, dot(inverse, gap)), jnp.nan)
+
+
+def _f_test(fitted: Fitted, statistic: Array, df: Any) -> Test:
+    statistic = fitted.checked(statistic)
+    degrees = (jnp.asarray(count, statistic.dtype) for count in (df, fitted.df))
+    return Test(statistic, f_tail(statistic, df, fitted.df), *degrees)
+
+
+def wald_statistic(fitted: Fitted, matrix: Any, value: Any = 0.0, cov: str = "model") -> Array:
+    """On the scale of F: the quadratic form over the number of restrictions."""
+    coef = fitted.fit.coef
+    matrix = jnp.atleast_2d(jnp.asarray(matrix, coef.dtype))
+    if matrix.shape[1:] != coef.shape:
+        raise ValueError(f"matrix needs a column per coefficient, {len(coef)}, not {matrix.shape}.")
+    gap = dot(matrix, coef) - jnp.asarray(value, coef.dtype)
+    return _quadratic_form(gap, factored(fitted, cov).of(matrix)) / len(matrix)
+
+
+def wald_test(fitted: Fitted, matrix: Any, value: Any = 0.0, cov: str = "model") -> Test:
+    """The F test that ``matrix @ coef`` equals ``value``."""
+    df = len(jnp.atleast_2d(jnp.asarray(matrix)))
+    return _f_test(fitted, wald_statistic(fitted, matrix, value, cov), float(df))
+
+
+def overall_statistic(fitted: Fitted, cov: str = "model") -> tuple[Array, Array]:
+    """F for all the slopes, and their number. Without an intercept every coefficient is a slope."""
+    remedy = "Use manyfit.permutation_test."
+    fitted.refuse("an overall F test", Kind.SELECTED, Kind.CUSTOM, remedy=remedy)
+    coef, (has_intercept, level) = fitted.fit.coef, fitted.intercept
+    df = len(coef) - has_intercept.astype(coef.dtype)
+    if fitted.kind is Kind.MAXIMUM and cov == "model":
+        # As a sum of squares it needs no inverse, however ill-conditioned X is.
+        eta, weights = fitted.eta, fitted.terms.expected
+        centre = jnp.where(has_intercept, total(weights * eta) / total(weights), 0)
+        form = total(weights * (eta - centre) ** 2) / fitted.dispersion
+    else:
+        # Restrict every direction but the constant's, which one column is chosen to carry.
+        reach = jnp.abs(level) * jnp.max(jnp.abs(fitted.work.x) * fitted.used[:, None], axis=0)
+        pivot = has_intercept & (jnp.arange(len(coef)) == jnp.argmax(reach))
+        share = jnp.where(pivot[None, :], level[:, None] / level[None, :], 0)
+        matrix = jnp.eye(len(coef), dtype=coef.dtype) - share
+        variance = factored(fitted, cov).of(matrix) + jnp.diag(pivot.astype(coef.dtype))
+        form = _quadratic_form(dot(matrix, coef), variance)
+    return jnp.where(df > 0, form / df, jnp.nan), df
+
+
+def f_test(fitted: Fitted, cov: str = "model") -> Test:
+    """The Wald test that every slope is zero. For least squares it is the usual F test."""
+    return _f_test(fitted, *overall_statistic(fitted, cov))

@@ -1,0 +1,89 @@
+"""Several fits to one data set, side by side."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from manyfit.core.status import Status
+from manyfit.report.summary import MEASURE_NAMES, Described, describe, measure_text, tidy_frame
+from manyfit.report.tables import Number, Table, figure
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """Prints as text, and shows as HTML in a notebook."""
+
+    fits: dict[str, Described]
+
+    def tidy(self) -> "pd.DataFrame":
+        """A row per method and term."""
+        import pandas as pd
+
+        frames = {name: tidy_frame(f.terms, f.columns, f.status) for name, f in self.fits.items()}
+        return pd.concat(frames, names=["method"]).reset_index(level=0).reset_index(drop=True)
+
+    def statistics(self) -> "pd.DataFrame":
+        """A row per method and a column per measure of fit."""
+        import pandas as pd
+
+        measures = [fit.statistics for fit in self.fits.values()]
+        return pd.DataFrame(measures, index=pd.Index(list(self.fits), name="method"))
+
+    def table(self) -> Table:
+        fits = list(self.fits.values())
+        rows: list[list[Any]] = []
+        for term in dict.fromkeys(term for fit in fits for term in fit.terms):
+            estimates, errors = zip(*(_cells(fit, term) for fit in fits), strict=True)
+            rows += [[term, *estimates], ["", *errors]]
+        coefficients, statistics = len(rows), [fit.statistics for fit in fits]
+        present = dict.fromkeys(name for found in statistics for name in found)
+        for name in dict.fromkeys(name for name in (*MEASURE_NAMES, *present) if name in present):
+            cells = [
+                Number(measure_text(name, found[name]), found[name]) if name in found else None
+                for found in statistics
+            ]
+            rows.append([MEASURE_NAMES.get(name, name), *cells])
+        rows.append(["Status", *(Number(Status(int(fit.status)).name) for fit in fits)])
+        formulas = dict.fromkeys(fit.formula or fit.response for fit in fits)
+        title = next(iter(formulas)) if len(formulas) == 1 else fits[0].response
+        return Table(["", *self.fits], rows, title, self._notes(), [coefficients])
+
+    def _notes(self) -> list[str]:
+        first = next(iter(self.fits.values()))
+        errors = "Standard errors" if first.cov == "model" else f"{first.cov.upper()} errors"
+        notes = [
+            f"{errors} in brackets. R-squared is on the scale of the response for every method."
+        ]
+        models: dict[str, list[str]] = {}
+        for name, fit in self.fits.items():
+            if model := describe(fit.estimator).partition(" ")[2].strip("()"):
+                models.setdefault(model, []).append(name)
+        notes += [f"{', '.join(names)}: {model} link." for model, names in models.items()]
+        if first.formula is not None:
+            notes.append(f"Rows dropped for missing values: {first.dropped:,}.")
+        return notes + [f"{name}: {note}" for name, f in self.fits.items() for note in f.warnings]
+
+    def render(self, format: str = "text") -> str:
+        """As "text", "csv", "markdown", "latex" or "html"."""
+        return self.table().render(format)
+
+    def __str__(self) -> str:
+        return str(self.table())
+
+    __repr__ = __str__
+
+    def _repr_html_(self) -> str:
+        return self.render("html")
+
+
+def _cells(fit: Described, term: str) -> tuple[Number | None, Number | None]:
+    if term not in fit.terms or fit.status != Status.OK:
+        return None, None
+    estimate, se = (fit.columns[name][fit.terms.index(term)] for name in ("estimate", "std_error"))
+    return Number(figure(estimate, 5), estimate), None if np.isnan(se) else Number(
+        f"({figure(se)})", se
+    )

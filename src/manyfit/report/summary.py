@@ -1,0 +1,237 @@
+"""The summary of a fit, and its table of coefficients."""
+
+import textwrap
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import zip_longest
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from manyfit.core.estimator import Estimator
+from manyfit.core.status import Status
+from manyfit.report.tables import Number, Table, figure, printable
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+MEASURE_NAMES = {
+    "nobs": "No. Observations",
+    "df_resid": "Df Residuals",
+    "df_model": "Df Model",
+    "dispersion": "Dispersion",
+    "deviance": "Deviance",
+    "null_deviance": "Null Deviance",
+    "r2": "R-squared",
+    "f": "F-statistic",
+    "f_p_value": "Prob (F-statistic)",
+    "loglik": "Log-Likelihood",
+    "aic": "AIC",
+    "bic": "BIC",
+    "durbin_watson": "Durbin-Watson",
+}
+_LEAST_WIDTH = 78
+
+
+def coefficient_columns(coef: Any, se: Any, df: Any, level: float) -> dict[str, np.ndarray]:
+    """Tests and intervals for ``(..., p)`` coefficients. Infinite ``df`` means z in place of t."""
+    from scipy import special
+
+    coef, se, df = (np.asarray(array, float) for array in (coef, se, df))
+    distinct, place = np.unique(df, return_inverse=True)  # quantiles are slow, and df repeat
+    critical = -special.stdtrit(distinct, (1 - level) / 2)[place].reshape(*df.shape, 1)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        t = coef / se
+    tail = special.ndtr(-abs(t)) if np.isinf(df).all() else special.stdtr(df[..., None], -abs(t))
+    return {
+        "estimate": coef,
+        "std_error": se,
+        "statistic": t,
+        "p_value": 2 * tail,
+        "conf_low": coef - critical * se,
+        "conf_high": coef + critical * se,
+    }
+
+
+def tidy_frame(
+    terms: Sequence[str], columns: dict[str, np.ndarray], status: Any = None
+) -> "pd.DataFrame":
+    """Columns of shape ``(p,)``, or ``(R, p)`` with the data sets numbered."""
+    import pandas as pd
+
+    first = next(iter(columns.values()))
+    data_set, term = np.divmod(np.arange(first.size), len(terms))
+    table: dict[str, Any] = {"data_set": data_set} if first.ndim == 2 else {}
+    table["term"] = pd.Index(terms).array.take(term)
+    table |= {name: np.ravel(values) for name, values in columns.items()}
+    if status is not None:
+        names = pd.Index([code.name for code in Status]).array
+        table["status"] = names.take(np.ravel(np.asarray(status))[data_set])
+    return pd.DataFrame(table)
+
+
+class Described(NamedTuple):
+    """A result, as plain values. ``measures`` is empty for a batch and for a failed fit."""
+
+    estimator: Estimator
+    terms: Sequence[str]
+    columns: dict[str, np.ndarray]
+    status: np.ndarray
+    rows: int
+    level: float
+    cov: str
+    measures: dict[str, float]
+    response: str
+    formula: str | None
+    dropped: int
+    cause: str | None
+
+    @property
+    def statistics(self) -> dict[str, float]:
+        """The measures in the order they are shown, with the overall test's p-value."""
+        from scipy import special
+
+        found = dict(self.measures)
+        if "f" in found:
+            f, df = found["f"], found["df_model"]
+            known = self.estimator.fixed_dispersion
+            tail = special.chdtrc(df, df * f) if known else special.fdtrc(df, found["df_resid"], f)
+            found["f_p_value"] = float(tail)
+        return {name: found[name] for name in (*MEASURE_NAMES, *found) if name in found}
+
+    @property
+    def warnings(self) -> list[str]:
+        """What a reader must know before trusting the numbers."""
+        notes = [self.estimator.caveat] if self.estimator.caveat else []
+        codes, counts = np.unique(self.status[self.status != Status.OK], return_counts=True)
+        for code, count in zip(map(Status, codes), counts, strict=True):
+            which = f"{count:,} data set(s)" if self.status.ndim else "The fit"
+            notes.append(f"{which} failed with {code.name}: {self.cause or code.explanation}.")
+        if (self.status == Status.OK).any() and np.isnan(self.columns["std_error"]).all():
+            notes.append("There are no standard errors. manyfit.bootstrap can give them.")
+        return notes
+
+
+@dataclass(frozen=True)
+class Summary:
+    """Prints as text, and shows as HTML in a notebook. ``statistics`` holds its measures of fit."""
+
+    title: str
+    facts: Sequence[tuple[str, str]]
+    table: Table | None
+    notes: Sequence[str]
+    statistics: dict[str, float]
+
+    def _facts(self) -> Table:
+        half = -(-len(self.facts) // 2)
+        cells = [(f"{name}:", Number(value)) for name, value in self.facts]
+        pairs = zip_longest(cells[:half], cells[half:], fillvalue=(None, None))
+        return Table([""] * 5, [(*left, " ", *right) for left, right in pairs])
+
+    def __str__(self) -> str:
+        facts = self._facts().render().splitlines()[2:]
+        table = [] if self.table is None else self.table.render().splitlines()
+        width = max(_LEAST_WIDTH, *map(len, facts + table))
+        lines = [printable(self.title).center(width).rstrip(), "=" * width, *facts, "=" * width]
+        if table:
+            lines += [table[0], "-" * width, *table[2:], "=" * width]
+        wrapped = (line for note in self.notes for line in textwrap.wrap(printable(note), width))
+        return "\n".join([*lines, *wrapped])
+
+    __repr__ = __str__
+
+    def _repr_html_(self) -> str:
+        facts, table = self._facts(), self.table
+        tables = [Table(facts.header, facts.rows, self.title, () if table else self.notes)]
+        tables += [Table(table.header, table.rows, notes=self.notes)] if table else []
+        return "".join(part.render("html") for part in tables)
+
+
+def describe(estimator: Estimator) -> str:
+    """Such as "BIWLS (gamma, log)"."""
+    name = type(estimator).__name__
+    if not hasattr(estimator, "family"):
+        return name
+    model = estimator.model  # type: ignore[attr-defined]
+    return f"{name} ({model.family.name}, {model.link.name})"
+
+
+def measure_text(name: str, value: float) -> str:
+    if np.isnan(value):
+        return "nan"
+    if value.is_integer() and abs(value) < 1e12:
+        return f"{value:,.0f}"
+    return figure(value, 3 if name == "f_p_value" else 4 if name in ("r2", "durbin_watson") else 5)
+
+
+def summarise(fit: Described) -> Summary:
+    estimator, statistics = fit.estimator, fit.statistics
+    facts = [("Dep. Variable", fit.response), ("Method", type(estimator).__name__)]
+    if hasattr(estimator, "family"):
+        model = estimator.model  # type: ignore[attr-defined]
+        quasi = "quasi-" * (model.family.fixed_dispersion and not estimator.fixed_dispersion)
+        facts += [("Family", quasi + model.family.name), ("Link", model.link.name)]
+    facts.append(("Covariance Type", fit.cov if fit.cov == "model" else fit.cov.upper()))
+    ok = fit.status == Status.OK
+    if fit.status.ndim:
+        facts += [("Data Sets", f"{ok.size:,}"), ("Failed", f"{np.sum(~ok):,}")]
+    else:
+        facts.append(("Status", Status(int(fit.status)).name))
+    if fit.formula is not None:
+        facts.append(("Rows Dropped", f"{fit.dropped:,}"))
+    if not statistics:
+        facts.append(("Rows", f"{fit.rows:,}"))
+    facts += [(MEASURE_NAMES.get(k, k), measure_text(k, v)) for k, v in statistics.items()]
+
+    notes = [f"Formula: {fit.formula}"] if fit.formula else []
+    table = None
+    if ok.any():
+        table = _across_data_sets(fit, ok) if fit.status.ndim else _coefficients(fit)
+        notes += ["Over the data sets that have a fit."] if fit.status.ndim else []
+    title = f"{type(estimator).__name__} Regression Results"
+    return Summary(title, facts, table, notes + fit.warnings, statistics)
+
+
+def _table(names: Sequence[str], terms: Sequence[str], columns: Sequence[Any]) -> Table:
+    """Each column is at least as wide as statsmodels makes it."""
+    header = ["", *(name.rjust(9) for name in names)]
+    return Table(header, list(zip(terms, *columns, strict=True)))
+
+
+def _decimals(values: np.ndarray) -> list[Number]:
+    return [Number(figure(v) if not abs(v) < 1e5 else f"{v:.3f}") for v in values]
+
+
+def _coefficients(fit: Described) -> Table:
+    letter, tail = "z" if fit.estimator.fixed_dispersion else "t", (1 - fit.level) / 2
+    estimate, se, statistic, p_value, low, high = fit.columns.values()
+    return _table(
+        ["coef", "std err", letter, f"P>|{letter}|", f"[{tail:g}", f"{1 - tail:g}]"],
+        fit.terms,
+        [
+            [Number(figure(v, 5)) for v in estimate],
+            se,
+            _decimals(statistic),
+            _decimals(p_value),
+            low,
+            high,
+        ],
+    )
+
+
+def _across_data_sets(fit: Described, ok: np.ndarray) -> Table:
+    estimate, se, p_value = (fit.columns[name][ok] for name in ("estimate", "std_error", "p_value"))
+    spread = estimate.std(axis=0, ddof=1) if len(estimate) > 1 else np.full(len(fit.terms), np.nan)
+    tail = (1 - fit.level) / 2
+    rejected = np.where(np.isnan(p_value).all(axis=0), np.nan, (p_value < 2 * tail).mean(axis=0))
+    return _table(
+        ["mean", "sd", "mean se", f"{tail:.3g}", "median", f"{1 - tail:.4g}", f"P<{2 * tail:.3g}"],
+        fit.terms,
+        [
+            estimate.mean(axis=0),
+            spread,
+            se.mean(axis=0),
+            *np.quantile(estimate, [tail, 0.5, 1 - tail], axis=0),
+            _decimals(rejected),
+        ],
+    )

@@ -1,0 +1,239 @@
+"""Ways to make a new data set from a fitted one."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from manyfit.core.data import Data
+from manyfit.core.loop import Solver
+from manyfit.core.numerics import divide, exp, exp_remainder, log, total
+from manyfit.core.status import Status
+from manyfit.core.value import Value, static
+from manyfit.inference.fitted import Fitted
+from manyfit.inference.kinds import Kind, Unavailable
+from manyfit.models.families import Binomial, Gamma, Gaussian, InverseGaussian
+from manyfit.scenarios import samplers
+from manyfit.scenarios.response_draws import draw_response
+
+Draw = Callable[[Array, Array], Data]  # from a resample's key and number
+MOST_JACKKNIFE_GROUPS = 1000
+_USE_PAIRS = 'Use method="pairs".'
+
+
+class Scheme(Value):
+    def shares_design(self, kind: Kind) -> bool:
+        """Whether every resample has the X of the data."""
+        return True
+
+    def prepare(self, fitted: Fitted) -> Draw:
+        """Do the work that all resamples share."""
+        raise NotImplementedError
+
+    def refitter(
+        self, fitted: Fitted, measure: Callable[[Fitted], Any]
+    ) -> Callable[[Array, Solver], tuple[Any, Array]]:
+        """A function from a resample's number to its ``measure`` and status."""
+        draw, shared = self.prepare(fitted), self.shares_design(fitted.kind)
+        failed = fitted.fit.status != Status.OK
+
+        def refit(number: Array, solver: Solver) -> tuple[Any, Array]:
+            data_key, own_key = jax.random.split(jax.random.fold_in(fitted.key, number))
+            again = fitted.refit(
+                draw(data_key, number), solver.replace(shared_design=shared), own_key
+            )
+            values = again.checked(measure(again))
+            status = jnp.where(again.status < 0, again.status, again.fit.status)
+            values = jax.tree.map(lambda value: jnp.where(failed, jnp.nan, value), values)
+            return values, jnp.where(failed, fitted.fit.status, status)
+
+        return refit
+
+
+def _rank(fitted: Fitted) -> Array:
+    """Each row's place among the rows that count."""
+    return jnp.cumsum(fitted.used.astype(jnp.int32)) - 1
+
+
+def _used_first(fitted: Fitted) -> Callable[[Array], Array]:
+    """From places among the rows that count to their rows."""
+    if fitted.rows.weights is None:
+        return lambda places: places
+    order = jnp.argsort(1 - fitted.used, stable=True).astype(jnp.int32)
+    return lambda places: order[places]
+
+
+class Pairs(Scheme):
+    """Rows drawn with replacement.
+
+    A likelihood's coefficients are the same whether a row is repeated or its weight multiplied,
+    and weights leave X shared. Medians, Bayes weights and degrees of freedom can tell the two
+    apart, so everything else gathers rows.
+    """
+
+    coefficients_only: bool = True
+
+    def shares_design(self, kind: Kind) -> bool:
+        return self.coefficients_only and kind is Kind.MAXIMUM
+
+    def prepare(self, fitted: Fitted) -> Draw:
+        data, rows, row_at = fitted.work.data, fitted.rows, _used_first(fitted)
+        n = len(rows.y)
+
+        def draw(key: Array, _: Array) -> Data:
+            chosen = row_at((samplers.uniform(key, n) * rows.count).astype(jnp.int32))
+            if self.shares_design(fitted.kind):
+                counts = (
+                    jnp.zeros_like(rows.y).at[chosen].add(fitted.used, mode="promise_in_bounds")
+                )
+                return data.replace(weights=rows.weigh(counts))
+            chosen = rows.mask(chosen, jnp.arange(n, dtype=jnp.int32))
+            return jax.tree.map(lambda part: part[chosen], data)
+
+        return draw
+
+
+class Jackknife(Scheme):
+    """Resample i leaves out row i, or in a large data set every thousandth row from there."""
+
+    def prepare(self, fitted: Fitted) -> Draw:
+        group = _rank(fitted) % MOST_JACKKNIFE_GROUPS
+        weights = fitted.rows.weigh(fitted.used)
+        return lambda _, number: fitted.work.data.replace(
+            weights=jnp.where(group == number.astype(jnp.int32), 0, weights)
+        )
+
+
+def _with_response(fitted: Fitted, modelled: Array) -> Data:
+    """The data with a new response, which is given on the scale that the model describes."""
+    if not hasattr(fitted.estimator, "model"):
+        # ``mean`` undoes the transformation, and adds the log-normal's correction if there is one.
+        correction = fitted.fit.extra.get("correction", 0)
+        modelled = fitted.estimator.mean(modelled - correction, fitted.fit)
+    return fitted.work.data.replace(y=modelled)
+
+
+class Parametric(Scheme):
+    """Responses drawn from the fitted distribution."""
+
+    def prepare(self, fitted: Fitted) -> Draw:
+        fitted.refuse("simulated responses", Kind.MISMEASURED, Kind.CUSTOM, remedy=_USE_PAIRS)
+        family = fitted.distribution("simulated responses")
+        mu, dispersion, weights = fitted.mu, fitted.dispersion, fitted.rows.weights
+        return lambda key, _: _with_response(
+            fitted, draw_response(key, family, mu, dispersion, weights)
+        )
+
+
+class Wild(Scheme):
+    """Each response is one of two values, on either side of its fitted mean and averaging to it.
+
+    For additive errors those are the mean plus or minus the residual.
+    """
+
+    def prepare(self, fitted: Fitted) -> Draw:
+        fitted.refuse("a wild bootstrap", Kind.MISMEASURED, Kind.CUSTOM, remedy=_USE_PAIRS)
+        family, mu = fitted.model.family, fitted.mu
+        if isinstance(family, Gamma | InverseGaussian) and fitted.kind in (
+            Kind.BAYES,
+            Kind.ONE_STEP,
+        ):
+            own, other = fitted.rows.y, _mirrored(family, fitted.rows.y, mu)
+            low, high = jnp.minimum(own, other), jnp.maximum(own, other)
+        else:
+            low, high = _matching_variance(fitted)
+        chance = divide(mu - low, high - low)
+        return lambda key, _: _with_response(
+            fitted, jnp.where(samplers.uniform(key, len(mu)) < chance, high, low)
+        )
+
+
+def _matching_variance(fitted: Fitted) -> tuple[Array, Array]:
+    """Two valid responses whose mixture has the squared residual as its variance."""
+    family, mu = fitted.model.family, fitted.mu
+    reweighted = fitted.kind in (Kind.BAYES, Kind.ONE_STEP) and not isinstance(family, Gaussian)
+    if isinstance(family, Binomial) or family.mean_range[1] < jnp.inf or reweighted:
+        raise Unavailable(
+            f"A wild bootstrap cannot imitate {family.name} responses closely enough for "
+            f'{type(fitted.estimator).__name__}. Use method="pairs" or "parametric".'
+        )
+    size = jnp.abs(fitted.likelihood.rows.y - mu)
+    if fitted.kind in (Kind.MAXIMUM, Kind.TRANSFORMED):
+        # Fitting shrinks the variance of a residual by its leverage.
+        factor = fitted.information
+        fitted.doubt(factor.status)
+        size /= jnp.sqrt(jnp.maximum(1 - fitted.terms.expected * factor.quadratic(), 1e-8))
+    fall = jnp.minimum(size, 0.95 * (mu - family.mean_range[0]))
+    return mu - fall, mu + size * divide(size, fall)
+
+
+def _mirrored(family: Gamma | InverseGaussian, y: Array, mu: Array) -> Array:
+    """The response on the other side of the mean that has the same deviance.
+
+    Given its deviance a response takes just these two values, whatever its dispersion, so
+    estimators that weigh rows by deviance stay centred.
+    """
+    if isinstance(family, InverseGaussian):
+        return mu * (mu / y)
+    t = log(y / mu)
+    loss = exp_remainder(t, y / mu)
+
+    def newton(_: int, s: Array) -> Array:
+        return s - divide(exp_remainder(s, exp(s)) - loss, jnp.expm1(s))
+
+    # Both starts lie beyond the root, from where Newton's method on a convex curve is monotone.
+    root = jnp.sqrt(2 * loss)
+    start = jnp.where(t > 0, -root - loss, jnp.log1p(root + loss))
+    return mu * exp(lax.fori_loop(0, 6, newton, start))
+
+
+class Permutation(Scheme):
+    """Shuffles the rows of X, or only what the other columns leave unexplained in ``columns``.
+
+    The response keeps its weight and offset, and so stays valid for every family.
+    """
+
+    columns: tuple[int, ...] | None = static(default=None)
+
+    def shares_design(self, kind: Kind) -> bool:
+        return False
+
+    def parts(self, fitted: Fitted) -> tuple[Array, Array]:
+        """X as the part that stays and the part that moves."""
+        x = fitted.work.x
+        if self.columns is None:
+            return jnp.zeros_like(x), x
+        remedy = "Test all the slopes together."
+        fitted.refuse("a test of some terms", Kind.MISMEASURED, remedy=remedy)
+        if len(x) <= x.shape[1]:
+            raise Unavailable(f"Some terms cannot be tested with as many columns as rows. {remedy}")
+        # The tested columns' rows of (X'X)⁻¹X' span their residuals on the other columns.
+        factor, tested = fitted.work.design.factor(fitted.used), jnp.array(self.columns)
+        back = jnp.eye(x.shape[1], dtype=x.dtype) if factor.back is None else factor.back
+        span = factor.basis.x @ factor.basis_inverse @ back[tested].T
+        left = span @ jnp.linalg.inv(factor.inverse[tested][:, tested])
+        moving = jnp.zeros_like(x).at[:, tested].set(fitted.checked(left, factor.status))
+        return x - moving, moving
+
+    def prepare(self, fitted: Fitted) -> Draw:
+        (staying, moving), rows = self.parts(fitted), fitted.rows
+        rank, n = _rank(fitted), len(moving)
+
+        def draw(key: Array, _: Array) -> Data:
+            order = jnp.argsort(rows.mask(samplers.uniform(key, n), 2))
+            order = order if rows.weights is None else rows.mask(order[rank], jnp.arange(n))
+            return fitted.work.data.replace(x=staying + moving[order])
+
+        return draw
+
+
+def size_of_effect(fitted: Fitted, moving: Array, coef: Array) -> Array:
+    """The spread of the linear predictor along the part of X that a permutation moves."""
+    eta = moving @ coef
+    eta -= total(fitted.used * eta) / fitted.rows.count * jnp.any(fitted.constant_column)
+    return total(fitted.used * eta**2)
+
+
+BOOTSTRAPS: dict[str, Scheme] = {"pairs": Pairs(), "wild": Wild(), "parametric": Parametric()}
