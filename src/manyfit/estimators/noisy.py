@@ -1,0 +1,184 @@
+"""What the estimators for covariates measured with error share: settings, basis and results."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY
+from typing import Any, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from manyfit.core.checks import check_choice
+from manyfit.core.data import Data, Fit
+from manyfit.core.linalg import invert
+from manyfit.core.numerics import divide, dot, total
+from manyfit.core.status import Status, first, when
+from manyfit.core.workspace import Workspace
+from manyfit.estimators.intercept import columns
+from manyfit.estimators.iwls import FamilyEstimator
+from manyfit.estimators.redesign import Redesigned
+from manyfit.models.glm import Likelihood
+from manyfit.models.links import Curve
+
+
+class Noisy(NamedTuple):
+    """The observed design with its errors, in the basis that the pass solves in."""
+
+    work: Workspace
+    error_cov: Array  # Σ, with a row for every column
+    given_cov: Array  # the same for the columns of X
+    back: Array | None  # from this basis to the columns of X
+    status: Array
+
+
+class Estimate(NamedTuple):
+    coef: Array
+    influence: Array  # (p, n): each row's share of the estimate's error
+    dispersion: Array
+    iterations: Array
+    status: Array
+    extra: dict[str, Array]
+
+
+def noisy(work: Workspace, error_cov: Any) -> Noisy:
+    full, status = _embedded(work, jnp.asarray(error_cov, work.x.dtype))
+    status, back, moved = first(work.status, status), work.factor.back, full
+    if back is not None:
+        # The corrections subtract from X'X, which only an orthonormal basis leaves the digits for.
+        moved = dot(back.T, dot(full, back))
+        work = Redesigned(work, work.factor.basis.x, status)
+    # The errors must leave the true covariates some variance: with H = X'X, H - nΣ must be
+    # definite, which it is if H⁻¹(H - nΣ)H⁻¹ is.
+    inverse, weight = work.factor.inverse, total(work.rows.weigh(work.design.ones))
+    _, definite = invert(inverse - weight * dot(inverse, dot(moved, inverse)))
+    return Noisy(work, moved, full, back, first(status, when(~definite, Status.DEGENERATE)))
+
+
+def _embedded(work: Workspace, given: Array) -> tuple[Array, Array]:
+    """Σ with a row and column of zeros for the intercept, wherever X keeps it."""
+    p, seen = work.x.shape[1], work.share(columns)
+    position = jnp.arange(p)
+    exact = (position == seen.intercept) & seen.has_intercept
+    if given.ndim == 0:
+        return jnp.diag(jnp.where(exact, 0, given)), when(False, Status.OK)
+    given = jnp.diag(given) if given.ndim == 1 else (given + given.T) / 2
+    if len(given) == p:
+        return given, when(jnp.any(exact & (jnp.diagonal(given) != 0)), Status.DEGENERATE)
+    source = position - (position > seen.intercept)
+    place = ((source[:, None] == jnp.arange(p - 1)[None]) & ~exact[:, None]).astype(given.dtype)
+    return dot(place, dot(given, place.T)), when(~seen.has_intercept, Status.INVALID_DATA)
+
+
+class NoisyEstimator(FamilyEstimator):
+    """X holds the true covariates plus independent normal errors of known covariance.
+
+    ``error_cov`` covers the columns of X other than the intercept: a matrix, a variance for each,
+    or one variance for all. With a formula it can map names to variances. A matrix or list may
+    also cover every column, as it must if X has no constant one.
+    """
+
+    _: KW_ONLY
+    error_cov: Any
+
+    @property
+    def caveat(self) -> str:
+        return "Standard errors are of the sandwich form, and treat error_cov as known."
+
+    def estimate(self, observed: Noisy) -> Estimate:
+        raise NotImplementedError
+
+    def for_terms(self, terms: Sequence[str]) -> Self:
+        """Replace variances given by name with one for each of ``terms``."""
+        if not isinstance(self.error_cov, Mapping):
+            return self
+        for name in self.error_cov:
+            check_choice("column in error_cov", name, terms)
+        return self.replace(error_cov=[self.error_cov.get(term, 0.0) for term in terms])
+
+    def check(self, n: int, p: int) -> None:
+        super().check(n, p)
+        if not any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(self.error_cov)):
+            _check_error_cov(self.error_cov, p)
+
+    def prepare(self, data: Data) -> tuple[Self, Data]:
+        x, p = data.x, data.x.shape[-1]
+        if isinstance(x, np.ndarray) and x.ndim == 2 and data.weights is None:
+            varying = np.isfinite(x).all() and (x != x[:1]).any(axis=0).all()
+            if varying and np.shape(self.error_cov)[:1] == (p - 1,):
+                raise ValueError(
+                    f"error_cov covers {p - 1} columns, but none of the {p} columns of X is an "
+                    "intercept. Add a column of ones, or give error_cov for every column."
+                )
+        return self, data
+
+    def workload(self, n: int, p: int) -> int:
+        return (8 + 3 * p) * n
+
+    def solve(self, work: Workspace) -> Fit:
+        observed = work.share(noisy, self.error_cov)
+        found = self.estimate(observed)
+        coef, influence = found.coef, found.influence
+        if observed.back is not None:
+            coef, influence = dot(observed.back, coef), dot(observed.back, influence)
+        terms = Likelihood.of(self.model, work.rows).terms(work.design.predict(coef))
+        dispersion = jnp.ones_like(found.dispersion) if self.fixed_dispersion else found.dispersion
+        return Fit(
+            coef,
+            dispersion=dispersion,
+            deviance=2 * total(terms.loss),
+            iterations=found.iterations,
+            status=first(found.status, when(~(dispersion > 0), Status.DEGENERATE)),
+            cov=dot(influence, influence.T),
+            weights=terms.expected,
+            extra=found.extra,
+        )
+
+
+def _check_error_cov(error_cov: Any, p: int) -> None:
+    try:
+        given = np.asarray(error_cov)
+    except ValueError:
+        given = np.asarray(None)
+    if given.dtype.kind not in "iuf" or not np.isfinite(given).all():
+        raise ValueError(
+            "error_cov must be a variance, a variance for each column, or a covariance matrix, of "
+            f"finite numbers (names need a formula), not {error_cov!r}."
+        )
+    if given.shape not in [(k,) * axes for k in (p - 1, p) for axes in range(3)]:
+        raise ValueError(
+            f"error_cov must have shape ({p - 1}, {p - 1}) or ({p - 1},), to match the columns of "
+            f"X other than the intercept, not {given.shape}. Give exact columns a variance of 0."
+        )
+    matrix = given if given.ndim == 2 else np.diag(np.atleast_1d(given))
+    # On the scale of correlations, a column in small units cannot hide a fault.
+    scale = np.sqrt(np.abs(np.diag(matrix).astype(float)))
+    exact = scale == 0
+    scale[exact] = 1
+    correlation = matrix / np.outer(scale, scale)
+    slack = 1e-6 if given.dtype == np.float32 else 1e-10
+    if not np.allclose(correlation, correlation.T, rtol=0, atol=slack):
+        raise ValueError("error_cov must be symmetric, as a covariance matrix is.")
+    if matrix[exact].any() or (np.linalg.eigvalsh(correlation) < -slack).any():
+        raise ValueError(
+            "error_cov must be positive semidefinite: it has a negative variance, or implies "
+            "correlations that no errors can have."
+        )
+
+
+def solve_jacobian(jacobian: Array, inverse: Array, scores: Array) -> tuple[Array, Array]:
+    """J⁻¹ scores and whether J is singular, given the inverse of a symmetric matrix like J."""
+    left = dot(jacobian.T, inverse)
+    normal, regular = invert(dot(left, jacobian))
+    return dot(dot(normal, left), scores), regular
+
+
+def corrected_dispersion(
+    likelihood: Likelihood, mean: Array, scatter: Array, variance: Array | None = None
+) -> Array:
+    """The mean of ((y - M)² - Var(μ | x))/E(V | x), where ``scatter`` is Var(μ | x)."""
+    rows = likelihood.rows
+    if variance is None:
+        curve = Curve.of(likelihood.model.family.variance, mean)
+        variance = curve.value + curve.bend * scatter / 2  # exact for a quadratic V
+    return total(rows.weigh(divide((rows.y - mean) ** 2 - scatter, variance))) / rows.count

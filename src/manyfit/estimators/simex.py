@@ -1,0 +1,107 @@
+"""Simulation and extrapolation."""
+
+from dataclasses import KW_ONLY
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from manyfit.core.numerics import dot, epsilon, total
+from manyfit.core.status import first
+from manyfit.core.value import static
+from manyfit.core.whole import check_count
+from manyfit.core.workspace import Workspace
+from manyfit.estimators.iwls import maximum_likelihood
+from manyfit.estimators.noisy import Estimate, Noisy, NoisyEstimator
+from manyfit.estimators.redesign import Redesigned
+from manyfit.models.glm import pearson_squares
+
+_LEVELS = (0.0, 0.5, 1.0, 1.5, 2.0)
+_EXTRAPOLATION = (3.0, -0.4, -1.8, -1.2, 1.4)  # the least-squares parabola through them, at -1
+
+
+class SIMEX(NoisyEstimator):
+    """Add more error, refit, and extrapolate back to none (Cook and Stefanski 1994).
+
+    For λ = 0.5, 1, 1.5 and 2 it averages ``draws`` naive fits on X + N(0, λΣ), and carries the
+    parabola through those and the naive fit to λ = -1. Some bias remains. The added noise depends
+    only on ``seed`` and on the data set itself.
+    """
+
+    _: KW_ONLY
+    draws: int = static(default=100)
+    seed: int = static(default=0)
+
+    @property
+    def caveat(self) -> str:
+        return f"{super().caveat} They do not allow for the bias that extrapolation leaves."
+
+    def check(self, n: int, p: int) -> None:
+        super().check(n, p)
+        check_count("draws", self.draws, least=1)
+        check_count("seed", self.seed)
+
+    def estimate(self, observed: Noisy) -> Estimate:
+        work, rows = observed.work, observed.work.rows
+        root = _root(observed.given_cov)
+        if observed.back is not None:
+            root = dot(root, observed.back)
+        # Numbering the rows that count leaves their noise untouched by rows of weight zero.
+        rank = jnp.cumsum(rows.mask(jnp.ones(len(rows.y), jnp.int32))) - 1
+        key = _key(work, rank, self.seed)
+        repeats = [1, *[self.draws] * (len(_LEVELS) - 1)]
+        scales = np.repeat(np.sqrt(_LEVELS), repeats).astype(root.dtype)
+        shares = np.repeat(np.divide(_EXTRAPOLATION, repeats), repeats).astype(root.dtype)
+
+        def refit(number: Array, scale: Array, earlier: Array) -> Estimate:
+            # Single precision is ample for this noise, and gives the same draws in every mode.
+            noise = jax.random.normal(jax.random.fold_in(key, number), work.x.shape, jnp.float32)
+            noise = (noise if rows.weights is None else noise[rank]).astype(root.dtype)
+            noisier = Redesigned(work, work.x + dot(noise, scale * root), earlier, repeated=True)
+            best = maximum_likelihood(noisier, self.model)
+            curvature = noisier.design.factor(best.terms.observed)
+            influence = dot(curvature.inverse, noisier.design.columns) * best.terms.score[None]
+            dispersion = total(pearson_squares(best.terms)) / work.df_resid
+            status = first(best.status, curvature.status)
+            return Estimate(best.coef, influence, dispersion, best.iterations, status, {})
+
+        def add(sums: Estimate, item: tuple[Array, Array, Array]) -> tuple[Estimate, None]:
+            number, scale, share = item
+            fit = refit(number, scale, sums.status)
+            numbers = (a + share * b for a, b in zip(sums[:3], fit[:3], strict=True))
+            status = first(sums.status, fit.status)
+            return Estimate(*numbers, sums.iterations + fit.iterations, status, {}), None
+
+        (n, p), zero = work.x.shape, jnp.zeros((), root.dtype)
+        status = observed.status
+        begun = Estimate(jnp.full(p, zero), jnp.full((p, n), zero), zero, jnp.int32(0), status, {})
+        return lax.scan(add, begun, (np.arange(len(scales), dtype=np.uint32), scales, shares))[0]
+
+
+def _root(cov: Array) -> Array:
+    """R with R'R = cov, by Cholesky steps that pass over columns with nothing left."""
+    least = epsilon(cov) ** 0.75 * jnp.diagonal(cov)
+
+    def step(left: Array, k: Array) -> tuple[Array, Array]:
+        usable = left[k, k] > least[k]
+        row = jnp.where(usable, left[k] / jnp.sqrt(jnp.where(usable, left[k, k], 1)), 0)
+        return left - jnp.outer(row, row), row
+
+    return lax.scan(step, cov, jnp.arange(len(cov)))[1]
+
+
+def _key(work: Workspace, rank: Array, seed: int) -> Array:
+    """A key of the data set's own, so that the replications of a study get different noise.
+
+    It is a hash of the signs of the least-squares residuals, which, unlike the bits of the data,
+    do not change with units, precision or hardware.
+    """
+    rows = work.rows
+    residual = rows.y - work.design.predict(work.regress(rows.y))
+    above = rows.mask(residual > 1e-3 * jnp.sqrt(rows.mean(residual**2)), False)
+    key = jax.random.key(0, impl="threefry2x32")
+    for shift in range(0, max(int(seed).bit_length(), 1), 32):
+        key = jax.random.fold_in(key, np.uint32((int(seed) >> shift) & 0xFFFFFFFF))
+    words = jax.random.bits(key, rank.shape, jnp.uint32)[rank]
+    return jax.random.fold_in(key, jnp.sum(jnp.where(above, words, 0), dtype=jnp.uint32))

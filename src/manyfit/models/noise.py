@@ -1,0 +1,153 @@
+"""Estimating equations for a generalised linear model whose covariates carry classical error."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from manyfit.core.linalg import Design
+from manyfit.core.loop import Local, Problem
+from manyfit.core.numerics import divide, dot, exp, total
+from manyfit.models.families import Gamma, NegativeBinomial, Poisson, Terms
+from manyfit.models.glm import Likelihood
+
+_NODES, _MASSES = np.polynomial.hermite_e.hermegauss(20)
+
+
+def _bordered(moment: Array, shift: Array, corner: Array) -> Array:
+    """What Σ (a x + b s)(a x + b s)' adds to X' diag(a²) X, from X' ab and Σ b²."""
+    side = jnp.outer(moment, shift)
+    return side + side.T + corner * jnp.outer(shift, shift)
+
+
+class Marginal(NamedTuple):
+    """Per row, with the true covariates averaged out. The equations are Σ along·m + across·Tβ."""
+
+    mean: Array  # M = E(y | x)
+    along: Array
+    across: Array
+    information: Array  # (E h')²/v, known weights included
+    ratio: Array  # E h''/E h'
+
+
+def marginal(likelihood: Likelihood, eta: Array, spread: Array) -> Marginal:
+    """``spread`` is the variance of the true linear predictor about ``eta``."""
+    model, rows = likelihood.model, likelihood.rows
+    family, eta = model.family, likelihood.predictor(eta)
+    if model.link.name == "log":
+        mean, excess = exp(eta + spread / 2), jnp.expm1(spread)
+        if isinstance(family, NegativeBinomial):
+            excess += (1 + excess) / family.theta
+        # For the gamma, v is M² times a constant, which cancels.
+        gain = rows.weigh(1 / (mean if isinstance(family, Gamma) else 1 + excess * mean))
+        score = (rows.y - mean) * gain
+        return Marginal(mean, score, score, mean * gain, jnp.ones_like(mean))
+
+    # The averages are smooth in the variance, but its square root has no derivative at zero.
+    deviation = jnp.where(spread > 0, jnp.sqrt(jnp.where(spread > 0, spread, 1)), 0)
+    steps = deviation * _NODES.astype(eta.dtype)[:, None]
+    if model.link.name == "logit":
+        odds = exp(-eta)[None] * jnp.exp(-steps)  # one exponential a row serves every node
+        hit = 1 / (1 + odds)
+        miss = jnp.where(odds < 1, odds * hit, 1 - hit)
+        slope = hit * miss
+        bend = slope * (miss - hit)
+    else:
+        curve = model.link.log_mean(eta[None] + steps)
+        hit, miss = exp(curve.value), exp(model.link.log_complement(eta[None] + steps).value)
+        slope, bend = hit * curve.slope, hit * (curve.bend + curve.slope**2)
+    masses = (_MASSES / _MASSES.sum()).astype(eta.dtype)
+    hit, miss, slope, bend = (dot(masses, part) for part in (hit, miss, slope, bend))
+    precision = rows.weigh(divide(jnp.ones_like(hit), hit * miss))
+    residual = (rows.y * miss - (1 - rows.y) * hit) * precision
+    return Marginal(
+        hit, residual * slope, residual * bend, slope**2 * precision, divide(bend, slope)
+    )
+
+
+class QuasiScore(Problem):
+    """Σ (y - M)(∂M/∂β)/v, by Fisher scoring because its Jacobian is not symmetric."""
+
+    likelihood: Likelihood
+    design: Design
+    residual_cov: Array  # T, the covariance of the true covariates given the observed ones
+
+    @property
+    def newton(self) -> bool:
+        return False
+
+    def local(self, eta: Array, coef: Array, nuisance: Array | None) -> Local:
+        shift = dot(self.residual_cov, coef)
+        at = marginal(self.likelihood, eta, jnp.sum(coef * shift))
+        mixed = at.information * at.ratio
+        return Local(
+            None,
+            at.along,
+            at.information,
+            at.information,
+            self.likelihood.least_unit,
+            self.likelihood.size,
+            penalty_score=total(at.across) * shift,
+            penalty_curvature=_bordered(self.design.moment(mixed), shift, total(mixed * at.ratio)),
+        )
+
+
+class Corrected(NamedTuple):
+    """Each row's corrected score is terms.score·x + across·shift."""
+
+    terms: Terms
+    across: Array
+    shift: Array  # Σβ
+    spread: Array  # β'Σβ, the variance of the error in the linear predictor
+    eta: Array  # moved so that the terms have the right expectation
+
+
+class CorrectedLikelihood(Problem):
+    """A loss whose expectation over the errors is the loss at the true covariates (Nakamura 1990).
+
+    With c = β'Σβ/2 it is the usual loss at η - c less c·y for the Poisson, at η + c less c for
+    the gamma, and at η less c for the Gaussian. It is unbounded below: the estimate is a local
+    minimum.
+    """
+
+    likelihood: Likelihood
+    design: Design
+    error_cov: Array
+
+    @property
+    def _sign(self) -> int:
+        family = self.likelihood.model.family
+        return isinstance(family, Gamma) - isinstance(family, Poisson)
+
+    @property
+    def _charges(self) -> Array:
+        rows = self.likelihood.rows
+        return rows.weigh(rows.y if self._sign < 0 else jnp.ones_like(rows.y))
+
+    def corrected(self, eta: Array, coef: Array) -> Corrected:
+        shift = dot(self.error_cov, coef)
+        spread = jnp.sum(coef * shift)
+        eta = eta + self._sign * spread / 2
+        terms = self.likelihood.terms(eta)
+        return Corrected(terms, self._sign * terms.score + self._charges, shift, spread, eta)
+
+    def local(self, eta: Array, coef: Array, nuisance: Array | None) -> Local:
+        terms, across, shift, spread, _ = self.corrected(eta, coef)
+        loss, charge = total(terms.loss), total(self._charges) * spread / 2
+        curvature = -total(across) * self.error_cov
+        if self._sign:
+            moment = self._sign * self.design.moment(terms.observed)
+            curvature += _bordered(moment, shift, total(terms.observed))
+        unit = jnp.maximum(2 * loss / self.likelihood.rows.count, self.likelihood.least_unit)
+        return Local(
+            loss - charge,
+            terms.score,
+            terms.observed,
+            2 * terms.observed,
+            unit,
+            # The objective is a difference, so its rounding follows the parts.
+            self.likelihood.size + 100 * charge,
+            penalty_score=total(across) * shift,
+            penalty_curvature=curvature,
+        )
