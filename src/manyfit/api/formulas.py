@@ -60,7 +60,7 @@ def adapt(estimator: Estimator, frame: ModelFrame, n: int) -> tuple[Estimator, s
     if hasattr(estimator, "for_terms"):
         estimator = estimator.for_terms(frame.encoder.terms)
     p = len(frame.encoder.columns)
-    shape = (max(n, p + 1), p)  # too few rows is a fault of the data, which is judged apart
+    shape = (max(n, 2 * p + 10), p)  # too few rows is a fault of the data, which is judged apart
     ready(estimator, Data(np.broadcast_to(0.0, shape), np.broadcast_to(0.0, shape[:1])))
     return estimator, *frame.outcome(isinstance(family_of(estimator), Binomial))
 
@@ -78,7 +78,7 @@ def fit_frame(estimator: Estimator, frame: ModelFrame, options: dict[str, Any]) 
     n, terms = len(frame.rows), frame.encoder.terms
     with engine_settings():
         estimator, response, y = adapt(estimator, frame, n)
-        if not enough_rows(estimator, n, len(terms)):
+        if n <= len(terms) and not enough_rows(estimator, len(terms), len(terms)):
             raise ValueError(
                 f"The data have {too_few(n, len(terms))}, and {frame.dropped:,} with missing "
                 "values. Use fewer terms or more rows."

@@ -20,7 +20,8 @@ from manyfit.core.status import Status
 from manyfit.frames.causes import explain, lacking_levels, too_few
 from manyfit.frames.groups import Chunk, chunks
 from manyfit.frames.model import ModelFrame
-from manyfit.report.summary import coefficient_columns
+from manyfit.inference.distributions import check_level
+from manyfit.report.summary import coefficient_columns, tidy_frame
 
 T = TypeVar("T")
 
@@ -33,8 +34,7 @@ def fit_groups(
     """A row per group and term."""
     if options["on_device"]:
         raise ValueError("on_device cannot be used with by, whose result is a data frame.")
-    if not (isinstance(level, float) and 0 < level < 1):
-        raise ValueError(f"level must lie between 0 and 1, such as 0.95, not {level!r}.")
+    level = check_level(level)
     grouping, p = frame.grouping, len(frame.encoder.columns)
     assert grouping is not None
     with engine_settings():
@@ -79,7 +79,7 @@ def _ruled_out(
     status[list(causes)] = Status.RANK_DEFICIENT
     short = [n for n in np.unique(sizes).tolist() if not enough_rows(estimator, n, p)]
     for group in np.flatnonzero(np.isin(sizes, short)).tolist():
-        status[group], causes[group] = Status.TOO_FEW_OBSERVATIONS, too_few(sizes[group], p)
+        status[group], causes[group] = Status.TOO_FEW_OBSERVATIONS, too_few(int(sizes[group]), p)
     return status, causes
 
 
@@ -130,7 +130,6 @@ def _table(
     reasons = np.zeros(count, np.int32)
     reasons[list(causes)] = 1 + np.arange(len(causes))
     per_group = {
-        "status": pd.Index([code.name for code in Status]).array.take(status),
         "cause": pd.Index(["", *causes.values()]).array.take(reasons),
         "nobs": frame.grouping.sizes,
         "dropped": frame.dropped_by_group,
@@ -138,12 +137,10 @@ def _table(
         "deviance": fit.deviance,
         **{name: np.where(status == Status.OK, v, np.nan) for name, v in fit.extra.items()},
     }
-    group, term = np.divmod(np.arange(count * len(terms)), len(terms))
-    columns = {
-        "term": pd.Index(terms).array.take(term),
-        **{k: v.ravel() for k, v in coefficient_columns(fit.coef, fit.se, df, level).items()},
-        **{name: values.take(group) for name, values in per_group.items()},
-    }
+    group = np.arange(count).repeat(len(terms))
+    tidy = tidy_frame(terms, coefficient_columns(fit.coef, fit.se, df, level), status)
+    columns = dict(tidy.drop(columns="data_set").items())
+    columns |= {name: values.take(group) for name, values in per_group.items()}
     keys = {
         f"by_{name}" if name in columns else name: labels.array.take(group)
         for name, labels in frame.grouping.keys.items()

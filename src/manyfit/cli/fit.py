@@ -58,14 +58,15 @@ def fit(
     from manyfit.batch.fitting import check_options
     from manyfit.cli import methods, output
     from manyfit.frames.files import open_file
+    from manyfit.inference.covariance import COVARIANCES
+    from manyfit.inference.distributions import check_level
     from manyfit.report.tables import printable
 
     check_choice("format", format := format.lower(), output.FORMATS)
-    check_choice("cov", cov := cov.lower(), ["model", "hc0", "hc1", "hc2", "hc3"])
+    check_choice("cov", cov := cov.lower(), COVARIANCES)
     if by and cov != "model":
         raise ValueError("--cov cannot be used with --by, which reports each model's own errors.")
-    if not 0 < level < 1:
-        raise ValueError(f"--level must lie between 0 and 1, such as 0.95, not {level:g}.")
+    check_level(level)
     named = {"family": family, "link": link}
     shared = {name: value.lower().replace("-", "_") for name, value in named.items() if value}
     shared |= methods.settings(",".join(setting or []))

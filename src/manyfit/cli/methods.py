@@ -45,7 +45,7 @@ def settings(text: str) -> dict[str, Any]:
             raise ValueError(f"A setting is written name=value, such as prior_df=4, not {part!r}.")
         try:
             parsed = _value(ast.parse(value.strip(), mode="eval").body)
-        except (SyntaxError, ValueError):
+        except (SyntaxError, TypeError):
             parsed = value.strip()
         found[name.strip().replace("-", "_")] = parsed
     return found
@@ -58,4 +58,7 @@ def _value(node: ast.expr) -> Any:
         return list(map(_value, node.elts))
     if isinstance(node, ast.Dict):
         return {_value(k): _value(v) for k, v in zip(node.keys, node.values, strict=True) if k}
-    return ast.literal_eval(node)
+    try:
+        return ast.literal_eval(node)
+    except ValueError:
+        return ast.unparse(node)  # a term, such as log(dose)
