@@ -128,6 +128,12 @@ class Evidence(Value):
         if self.alternative != "two-sided" and len(columns or ()) != 1:
             raise ValueError(f"alternative={self.alternative!r} needs a single term to test.")
 
+    def verdict(self, draws: Any, failed: Any) -> Test:
+        """From the statistic of every resample, the data as they are first."""
+        observed = draws[0]
+        statistic = -observed if self.alternative == "less" else observed
+        return Test(statistic, tail_share(observed, draws[1:]), failed=failed)
+
     def __call__(self, fitted: Fitted) -> Array:
         fit, columns = fitted.fit, self.scheme.columns
         plain = self.cov == "model" and (fit.cov is None or fitted.kind is Kind.SELECTED)
@@ -156,10 +162,9 @@ def permutation_test(
     scheme = Permutation(None if columns is None else tuple(dict.fromkeys(columns)))
     evidence = Evidence(scheme, alternative, cov)
     evidence.check(fitted.work.x.shape[1])
-    observed = fitted.checked(evidence(fitted))
-    draws, failed = resample(fitted, scheme, evidence, resamples)
-    statistic = -observed if alternative == "less" else observed
-    return Test(statistic, tail_share(observed, draws), failed=failed)
+    check_count("resamples", resamples, least=1)
+    draws, failed = resample(fitted, scheme, evidence, resamples + 1)
+    return evidence.verdict(draws, failed)
 
 
 TESTS: dict[str, Callable[..., Test]] = {

@@ -8,8 +8,9 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from manyfit.core.data import Data
+from manyfit.core.linalg import invert
 from manyfit.core.loop import Solver
-from manyfit.core.numerics import divide, exp, exp_remainder, log, total
+from manyfit.core.numerics import divide, dot, exp, exp_remainder, log, total
 from manyfit.core.status import Status
 from manyfit.core.value import Value, static
 from manyfit.inference.fitted import Fitted
@@ -192,7 +193,8 @@ def _mirrored(family: Gamma | InverseGaussian, y: Array, mu: Array) -> Array:
 class Permutation(Scheme):
     """Shuffles the rows of X, or only what the other columns leave unexplained in ``columns``.
 
-    The response keeps its weight and offset, and so stays valid for every family.
+    The response keeps its weight and offset, and so stays valid for every family. Resample 0 is
+    the data as they are, so that the observed statistic is computed just as the others are.
     """
 
     columns: tuple[int, ...] | None = static(default=None)
@@ -212,8 +214,8 @@ class Permutation(Scheme):
         # The tested columns' rows of (X'X)⁻¹X' span their residuals on the other columns.
         factor, tested = fitted.work.design.factor(fitted.used), jnp.array(self.columns)
         back = jnp.eye(x.shape[1], dtype=x.dtype) if factor.back is None else factor.back
-        span = factor.basis.x @ factor.basis_inverse @ back[tested].T
-        left = span @ jnp.linalg.inv(factor.inverse[tested][:, tested])
+        span = dot(factor.basis.x, dot(factor.basis_inverse, back[tested].T))
+        left = dot(span, invert(factor.inverse[tested][:, tested])[0])
         moving = jnp.zeros_like(x).at[:, tested].set(fitted.checked(left, factor.status))
         return x - moving, moving
 
@@ -221,8 +223,8 @@ class Permutation(Scheme):
         (staying, moving), rows = self.parts(fitted), fitted.rows
         rank, n = _rank(fitted), len(moving)
 
-        def draw(key: Array, _: Array) -> Data:
-            order = jnp.argsort(rows.mask(samplers.uniform(key, n), 2))
+        def draw(key: Array, number: Array) -> Data:
+            order = jnp.argsort(rows.mask(jnp.where(number > 0, samplers.uniform(key, n), 0), 2))
             order = order if rows.weights is None else rows.mask(order[rank], jnp.arange(n))
             return fitted.work.data.replace(x=staying + moving[order])
 
@@ -231,7 +233,7 @@ class Permutation(Scheme):
 
 def size_of_effect(fitted: Fitted, moving: Array, coef: Array) -> Array:
     """The spread of the linear predictor along the part of X that a permutation moves."""
-    eta = moving @ coef
+    eta = dot(moving, coef)
     eta -= total(fitted.used * eta) / fitted.rows.count * jnp.any(fitted.constant_column)
     return total(fitted.used * eta**2)
 

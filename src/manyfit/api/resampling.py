@@ -1,0 +1,196 @@
+"""``manyfit.bootstrap`` and ``manyfit.permutation_test``."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from manyfit.api.fitting import fit as fit_arguments
+from manyfit.api.result import Result, count_failures, warn_of_failures
+from manyfit.batch.layout import engine_settings
+from manyfit.batch.resampling import map_resamples
+from manyfit.core.checks import check_choice, check_count, choose
+from manyfit.core.data import Fit
+from manyfit.core.estimator import Estimator
+from manyfit.core.status import Status
+from manyfit.core.value import Value
+from manyfit.inference import resampled
+from manyfit.inference.distributions import Test, check_level
+from manyfit.inference.fitted import Fitted
+from manyfit.inference.hypotheses import columns_of
+from manyfit.report.summary import tidy_frame
+from manyfit.scenarios.analyses import Evidence, coefficients
+from manyfit.scenarios.resamples import (
+    BOOTSTRAPS,
+    MOST_JACKKNIFE_GROUPS,
+    Jackknife,
+    Pairs,
+    Permutation,
+    Scheme,
+)
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+def _result(fit: Any, data: tuple[Any, ...], options: dict[str, Any]) -> Result:
+    if isinstance(fit, Estimator) and "by" not in options:
+        return fit_arguments(fit, *data, **options)
+    if not isinstance(fit, Result):
+        raise TypeError(
+            "fit must be a result of manyfit.fit, or an estimator followed by its data."
+        )
+    if data or options:
+        extra = ", ".join(options) or "further data"
+        raise TypeError(f"A result already holds its data, so {extra} cannot be given with it.")
+    return fit
+
+
+def _run(
+    result: Result, scheme: Scheme, measure: Any, numbers: range, seed: int
+) -> tuple[np.ndarray, np.ndarray]:
+    with engine_settings():
+        fitted = result.estimator, result._data.data, result._fit
+        found = map_resamples(scheme, measure, *fitted, numbers, seed, result._options["threads"])
+    return result._shown(found)
+
+
+class _OfFit(Value):
+    statistic: Callable[[Fit], Any]
+
+    def __call__(self, fitted: Fitted) -> Array:
+        return jnp.ravel(jnp.asarray(self.statistic(fitted.fit), float))
+
+
+class Bootstrap:
+    """``draws`` has a row per resample, which is NaN where ``status`` says that it has no fit.
+
+    For a batch, every array has a leading axis of data sets.
+    """
+
+    def __init__(
+        self, result: Result, method: str, measure: Any, draws: np.ndarray, status: np.ndarray
+    ) -> None:
+        self.result, self.method, self.draws, self.status = result, method, draws, status
+        self._measure, self._resamples = measure, np.moveaxis(draws, -2, 0)
+        named = measure is coefficients
+        self.terms = result.labels.terms if named else tuple(map(str, range(draws.shape[-1])))
+
+    @property
+    def failures(self) -> dict[Status, int]:
+        """The number of resamples without a fit, by cause."""
+        return count_failures(self.status)
+
+    @cached_property
+    def estimate(self) -> np.ndarray:
+        if self._measure is coefficients:
+            return np.asarray(self.result.coef, float)
+        nothing_left_out = range(MOST_JACKKNIFE_GROUPS, MOST_JACKKNIFE_GROUPS + 1)
+        return _run(self.result, Jackknife(), self._measure, nothing_left_out, 0)[0][..., 0, :]
+
+    @cached_property
+    def se(self) -> np.ndarray:
+        return resampled.spread(self._resamples)
+
+    @cached_property
+    def bias(self) -> np.ndarray:
+        return resampled.centred(self._resamples)[0] - self.estimate
+
+    @cached_property
+    def _acceleration(self) -> np.ndarray:
+        data = self.result._data.data
+        n = data.x.shape[-2]
+        groups = range(min(n, MOST_JACKKNIFE_GROUPS))
+        left_out = _run(self.result, Jackknife(), self._measure, groups, 0)[0]
+        count = n if data.weights is None else np.sum(np.asarray(data.weights) > 0, -1)[..., None]
+        real = np.arange(len(groups)) < count
+        return resampled.acceleration(
+            np.moveaxis(np.where(real[..., None], left_out, np.nan), -2, 0)
+        )
+
+    def conf_int(self, level: float = 0.95, interval: str = "bca") -> np.ndarray:
+        """``(..., p, 2)``: the lower and upper limits. ``interval`` is "bca" or "percentile"."""
+        check_choice("interval", interval, resampled.INTERVALS)
+        level, skew = check_level(level), self._acceleration if interval == "bca" else None
+        limits = resampled.limits(self.estimate, self._resamples, level, interval, skew)
+        return np.moveaxis(limits, 0, -1)
+
+    def tidy(self, level: float = 0.95, interval: str = "bca") -> "pd.DataFrame":
+        """A row per coefficient, with the number of resamples that failed."""
+        limits, failed = self.conf_int(level, interval), np.sum(self.status != Status.OK, axis=-1)
+        columns = {
+            "estimate": self.estimate,
+            "bias": self.bias,
+            "std_error": self.se,
+            "conf_low": limits[..., 0],
+            "conf_high": limits[..., 1],
+            "failed": np.broadcast_to(failed[..., None], self.se.shape),
+        }
+        return tidy_frame(self.terms, columns, self.result.status)
+
+    def __repr__(self) -> str:
+        counts = f"{self.status.size:,} resamples, {sum(self.failures.values()):,} failed"
+        return f"<{self.method} bootstrap of {type(self.result.estimator).__name__}: {counts}>"
+
+
+def bootstrap(
+    fit: Result | Estimator,
+    *data: Any,
+    method: str = "pairs",
+    resamples: int = 9999,
+    seed: int = 0,
+    statistic: Callable[[Fit], Any] | None = None,
+    **options: Any,
+) -> Bootstrap:
+    """Refit an estimator to resamples of its data.
+
+    ``fit`` is a result, or an estimator followed by the arguments of ``manyfit.fit``. ``method`` is
+    "pairs", "wild" or "parametric". ``statistic`` is a JAX function of a ``Fit`` to resample in
+    place of the coefficients. Resamples without a fit are counted, warned of and left out.
+    """
+    scheme = choose("method", method, BOOTSTRAPS)
+    check_count("resamples", resamples, least=2)
+    check_count("seed", seed)
+    if not (statistic is None or callable(statistic)):
+        raise ValueError("statistic must be a function of a fit, such as lambda fit: fit.coef[1].")
+    result = _result(fit, data, options)
+    measure = coefficients if statistic is None else _OfFit(statistic)
+    if statistic is not None and method == "pairs":
+        scheme = Pairs(coefficients_only=False)
+    draws, status = _run(result, scheme, measure, range(resamples), seed)
+    warn_of_failures(status, "resamples")
+    return Bootstrap(result, method, measure, draws, status)
+
+
+def permutation_test(
+    fit: Result | Estimator,
+    *data: Any,
+    terms: Any = None,
+    resamples: int = 9999,
+    alternative: str = "two-sided",
+    cov: str = "model",
+    seed: int = 0,
+    **options: Any,
+) -> Test:
+    """Test that the coefficients of ``terms``, by default all the slopes, are zero.
+
+    ``fit`` is as for ``bootstrap``. ``terms`` is the name or position of a column, the name of a
+    factor, or a list of those. One column can be tested against "greater" or "less". With
+    ``cov="hc3"`` the test also holds its size, in large samples, when variances are unequal.
+    """
+    check_count("resamples", resamples, least=1)
+    check_count("seed", seed)
+    result, columns = _result(fit, data, options), None
+    if terms is not None:
+        names = [terms] if np.ndim(terms) == 0 else terms
+        found = (j for name in names for j in columns_of(name, result.labels.terms))
+        columns = tuple(dict.fromkeys(found))
+    evidence = Evidence(Permutation(columns), alternative, cov)
+    evidence.check(result._data.unchecked.x.shape[-1])
+    draws, status = _run(result, evidence.scheme, evidence, range(resamples + 1), seed)
+    warn_of_failures(status[..., 1:], "permutations")
+    test = evidence.verdict(draws.T, np.sum(status[..., 1:] != Status.OK, axis=-1))
+    return test.replace(p_value=test.p_value[()])
