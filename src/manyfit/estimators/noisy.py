@@ -18,6 +18,7 @@ from manyfit.core.workspace import Workspace
 from manyfit.estimators.intercept import columns
 from manyfit.estimators.iwls import FamilyEstimator
 from manyfit.estimators.redesign import Redesigned
+from manyfit.models.error_cov import check_error_cov
 from manyfit.models.glm import Likelihood
 from manyfit.models.links import Curve
 
@@ -99,7 +100,7 @@ class NoisyEstimator(FamilyEstimator):
     def check(self, n: int, p: int) -> None:
         super().check(n, p)
         if not any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(self.error_cov)):
-            _check_error_cov(self.error_cov, p)
+            check_error_cov(self.error_cov, p - 1, p)
 
     def prepare(self, data: Data) -> tuple[Self, Data]:
         x, p = data.x, data.x.shape[-1]
@@ -132,37 +133,6 @@ class NoisyEstimator(FamilyEstimator):
             cov=dot(influence, influence.T),
             weights=terms.expected,
             extra=found.extra,
-        )
-
-
-def _check_error_cov(error_cov: Any, p: int) -> None:
-    try:
-        given = np.asarray(error_cov)
-    except ValueError:
-        given = np.asarray(None)
-    if given.dtype.kind not in "iuf" or not np.isfinite(given).all():
-        raise ValueError(
-            "error_cov must be a variance, a variance for each column, or a covariance matrix, of "
-            f"finite numbers (names need a formula), not {error_cov!r}."
-        )
-    if given.shape not in [(k,) * axes for k in (p - 1, p) for axes in range(3)]:
-        raise ValueError(
-            f"error_cov must have shape ({p - 1}, {p - 1}) or ({p - 1},), to match the columns of "
-            f"X other than the intercept, not {given.shape}. Give exact columns a variance of 0."
-        )
-    matrix = given if given.ndim == 2 else np.diag(np.atleast_1d(given))
-    # On the scale of correlations, a column in small units cannot hide a fault.
-    scale = np.sqrt(np.abs(np.diag(matrix).astype(float)))
-    exact = scale == 0
-    scale[exact] = 1
-    correlation = matrix / np.outer(scale, scale)
-    slack = 1e-6 if given.dtype == np.float32 else 1e-10
-    if not np.allclose(correlation, correlation.T, rtol=0, atol=slack):
-        raise ValueError("error_cov must be symmetric, as a covariance matrix is.")
-    if matrix[exact].any() or (np.linalg.eigvalsh(correlation) < -slack).any():
-        raise ValueError(
-            "error_cov must be positive semidefinite: it has a negative variance, or implies "
-            "correlations that no errors can have."
         )
 
 

@@ -7,14 +7,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from manyfit.core.numerics import dot, epsilon, total
+from manyfit.core.checks import check_count
+from manyfit.core.numerics import dot, total
 from manyfit.core.status import first
 from manyfit.core.value import static
-from manyfit.core.whole import check_count
 from manyfit.core.workspace import Workspace
 from manyfit.estimators.iwls import maximum_likelihood
 from manyfit.estimators.noisy import Estimate, Noisy, NoisyEstimator
 from manyfit.estimators.redesign import Redesigned
+from manyfit.models.error_cov import covariance_root
 from manyfit.models.glm import pearson_squares
 
 _LEVELS = (0.0, 0.5, 1.0, 1.5, 2.0)
@@ -44,7 +45,7 @@ class SIMEX(NoisyEstimator):
 
     def estimate(self, observed: Noisy) -> Estimate:
         work, rows = observed.work, observed.work.rows
-        root = _root(observed.given_cov)
+        root = covariance_root(observed.given_cov)
         if observed.back is not None:
             root = dot(root, observed.back)
         # Numbering the rows that count leaves their noise untouched by rows of weight zero.
@@ -77,18 +78,6 @@ class SIMEX(NoisyEstimator):
         status = observed.status
         begun = Estimate(jnp.full(p, zero), jnp.full((p, n), zero), zero, jnp.int32(0), status, {})
         return lax.scan(add, begun, (np.arange(len(scales), dtype=np.uint32), scales, shares))[0]
-
-
-def _root(cov: Array) -> Array:
-    """R with R'R = cov, by Cholesky steps that pass over columns with nothing left."""
-    least = epsilon(cov) ** 0.75 * jnp.diagonal(cov)
-
-    def step(left: Array, k: Array) -> tuple[Array, Array]:
-        usable = left[k, k] > least[k]
-        row = jnp.where(usable, left[k] / jnp.sqrt(jnp.where(usable, left[k, k], 1)), 0)
-        return left - jnp.outer(row, row), row
-
-    return lax.scan(step, cov, jnp.arange(len(cov)))[1]
 
 
 def _key(work: Workspace, rank: Array, seed: int) -> Array:

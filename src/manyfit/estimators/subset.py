@@ -9,12 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from manyfit.core.checks import check_choice, check_number
+from manyfit.core.checks import check_choice, check_count, check_number
 from manyfit.core.data import Fit
 from manyfit.core.numerics import dot
 from manyfit.core.status import Status
 from manyfit.core.value import static
-from manyfit.core.whole import check_count
 from manyfit.core.workspace import Workspace
 from manyfit.estimators.iwls import IWLS, FamilyEstimator
 from manyfit.estimators.subset_search import Plan, best_support
@@ -30,6 +29,7 @@ class BestSubset(FamilyEstimator):
     A constant column and the columns in ``keep`` are always in the model, and are not counted.
     ``size="ebic"`` chooses the size up to ``max_size`` by the extended BIC (Chen and Chen 2008)
     with parameter ``ebic_gamma``; 0 gives the ordinary BIC. X may have more columns than rows.
+    ``swaps=False`` leaves plain forward selection.
 
     ``coef`` and ``se`` are zero off the support. The result reports ``support``, ``size`` and
     ``ebic``.
@@ -40,6 +40,7 @@ class BestSubset(FamilyEstimator):
     keep: Any = ()
     max_size: int | None = static(default=None)
     ebic_gamma: Any = 1.0
+    swaps: bool = True
 
     @property
     def caveat(self) -> str:
@@ -70,6 +71,8 @@ class BestSubset(FamilyEstimator):
         check_count("size", self.size, words=["ebic", None])
         check_count("max_size", self.max_size, least=1, words=[None])
         check_number("ebic_gamma", self.ebic_gamma, zero=True)
+        if not isinstance(self.swaps, bool):
+            raise ValueError(f"swaps must be True or False, not {self.swaps!r}.")
         if self.max_size is not None and not self._chooses_size:
             raise ValueError("max_size limits size='ebic'. With a given size, leave it out.")
         kept = [k for k in self._kept if not isinstance(k, jax.core.Tracer)]
@@ -119,6 +122,7 @@ class BestSubset(FamilyEstimator):
             self._slots(n, p),
             self._chooses_size,
             self.max_size is None,
+            self.swaps,
         )
         found = best_support(plan, work.data, work.solver)
         fit = found.fit

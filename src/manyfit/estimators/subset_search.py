@@ -41,6 +41,7 @@ class Plan(Value):
     slots: int = static()
     chooses_size: bool
     default_limit: bool
+    swaps: bool
 
 
 class Support(NamedTuple):
@@ -224,7 +225,9 @@ class _Search:
         last = current.size >= most
         failed = (current.fit.status != Status.OK) & (last | ~current.blind)
         worth_it = (tried[-1] < 0) & (swap.hopeful | (last & (tried[0] < 0)))
-        swapping = (last | self.plan.chooses_size) & ~failed & swap.possible & worth_it
+        swapping = (
+            (last | self.plan.chooses_size) & ~failed & swap.possible & worth_it & self.plan.swaps
+        )
         exhausted = ~swapping & ~last & ~failed & ~view.candidates.usable.any()
         status = first(
             self.status,

@@ -7,6 +7,8 @@ from manyfit.scenarios.base import Scenario
 
 KINDS = {
     "regression": "regression:Regression",
+    "sparse_gamma": "sparse:SparseGamma",
+    "classical_error": "classical_error:ClassicalError",
 }
 
 

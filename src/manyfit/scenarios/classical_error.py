@@ -1,0 +1,39 @@
+"""A regression whose predictors are observed with classical error."""
+
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array
+
+from manyfit.core.numerics import dot
+from manyfit.models.error_cov import check_error_cov, covariance_root
+from manyfit.scenarios import samplers
+from manyfit.scenarios.base import Draw, subkey
+from manyfit.scenarios.regression import Regression
+
+
+class ClassicalError(Regression):
+    """The response follows the true predictors, and X holds them plus N(0, ``error_cov``).
+
+    ``error_cov`` covers the columns other than the intercept: a matrix, a variance for each, or
+    one variance for all.
+    """
+
+    error_cov: Any = None
+
+    @property
+    def shares_design(self) -> bool:
+        return False
+
+    def check(self) -> None:
+        super().check()
+        check_error_cov(self.error_cov, len(self.coef) - self.intercept)
+
+    def draw(self, key: Array, fixed_key: Array) -> Draw:
+        exact = super().draw(subkey(key, 0), fixed_key)
+        n, columns = len(exact.data.y), len(self.coef) - self.intercept
+        cov = jnp.asarray(self.error_cov, float)
+        cov = cov if cov.ndim == 2 else jnp.diag(jnp.broadcast_to(cov, (columns,)))
+        noise = samplers.normal(subkey(key, 1), n * columns).reshape(n, columns)
+        errors = jnp.pad(dot(noise, covariance_root(cov)), ((0, 0), (int(self.intercept), 0)))
+        return exact.replace(data=exact.data.replace(x=exact.data.x + errors))

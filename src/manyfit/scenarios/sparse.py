@@ -1,0 +1,64 @@
+"""A gamma regression in which few of many columns matter."""
+
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from manyfit.core.checks import check_count, check_number
+from manyfit.core.data import Data, Fit
+from manyfit.core.numerics import divide, dot
+from manyfit.core.value import static
+from manyfit.inference.support import support_recovery
+from manyfit.scenarios import samplers
+from manyfit.scenarios.base import Draw, Scenario, check_part, part, subkey
+from manyfit.scenarios.designs import DESIGNS, Normal, Predictors
+
+
+class SparseGamma(Scenario):
+    """``size`` of ``p`` slopes, chosen at random, are ±U(1, 2), under the inverse link.
+
+    With u = x'β + N(0, noise²), the mean is 1/(u + |min u| + 1). The gamma's ``shape`` is drawn
+    from U(0.1, 100.1) for each data set, unless it is given. X starts with a column of ones. The
+    design is that of skscope's gamma example.
+    """
+
+    n: int = static(default=500)
+    p: int = static(default=500)
+    size: int = static(default=5)
+    design: Predictors = part(DESIGNS, Normal())
+    shape: Any = None
+    noise: Any = 1.0
+
+    def check(self) -> None:
+        for name in ("n", "p", "size"):
+            check_count(name, getattr(self, name), least=1)
+        if self.size > self.p:
+            raise ValueError(f"size must be at most p, which is {self.p}, not {self.size}.")
+        check_part("design", self.design, Predictors)
+        self.design.check(self.n, self.p)
+        check_number("shape", self.shape, words=[None])
+        check_number("noise", self.noise, zero=True)
+
+    def draw(self, key: Array, fixed_key: Array) -> Draw:
+        x = self.design.draw(subkey(key, 0), self.n, self.p)
+        _, support = lax.top_k(samplers.uniform(subkey(key, 1), self.p), self.size)
+        signed = 2 * samplers.uniform(subkey(key, 2), self.size) - 1
+        slopes = jnp.zeros(self.p).at[support].set(signed + jnp.where(signed < 0, -1, 1))
+        u = dot(x, slopes) + self.noise * samplers.normal(subkey(key, 3), self.n)
+        intercept, shape = jnp.abs(jnp.min(u)) + 1, self.shape
+        if shape is None:
+            shape = 0.1 + 100 * samplers.uniform(subkey(key, 4), 1)[0]
+        y = samplers.gamma(subkey(key, 5), shape, self.n) / (shape * (u + intercept))
+        design = jnp.pad(x, ((0, 0), (1, 0)), constant_values=1)
+        return Draw(Data(design, y), jnp.append(intercept, slopes))
+
+    def statistics(self, draw: Draw, fit: Fit) -> dict[str, Array]:
+        """Recovery, and the accuracy of the slopes in the replications where it is exact."""
+        coef, truth = fit.coef[1:], draw.truth[1:]
+        found = support_recovery(coef, truth)
+        share = jnp.where(found.exact == 1, 1 / self.size, jnp.nan)
+        return found._asdict() | {
+            "ratio_if_exact": share * jnp.sum(divide(coef, truth)),
+            "squared_error_if_exact": share * jnp.sum((coef - truth) ** 2),
+        }
