@@ -1,0 +1,63 @@
+"""Least absolute deviations."""
+
+import jax.numpy as jnp
+from jax import Array
+
+from manyfit.core.data import Fit
+from manyfit.core.estimator import Estimator
+from manyfit.core.numerics import total
+from manyfit.core.order import order_statistic
+from manyfit.core.simplex import least_absolute
+from manyfit.core.status import Status, first, when
+from manyfit.core.workspace import Workspace
+from manyfit.estimators.linear import residual_rounding, response
+
+_BANDWIDTH = 0.9716  # Hall and Sheather's (1988) at the median, for 95% intervals, times n^(1/3)
+
+
+class LAD(Estimator):
+    """The exact minimiser of Σ|r|: a fit through p of the rows, found by the simplex method.
+
+    Known weights are precisions, so the sum is Σ √w |r|. ``deviance`` is that sum. If several fits
+    share the minimum, one of them is returned.
+    """
+
+    @property
+    def caveat(self) -> str:
+        return "Standard errors assume that all errors have one density, which they estimate."
+
+    def workload(self, n: int, p: int) -> int:
+        return 8 * n
+
+    def solve(self, work: Workspace) -> Fit:
+        data = work.share(response)
+        root = data.standardise(work.design.ones)
+        vertex = least_absolute(work.factor, data.target, root, skip=work.status != Status.OK)
+        coef = work.factor.restore(vertex.coef)
+        residuals = data.residuals(work.factor.basis.predict(vertex.coef))
+        deviance = total(jnp.abs(residuals))
+
+        spread = _half_sparsity(residuals, vertex.free, work.df_resid)
+        # Ties at the median leave no density to estimate, unless the whole fit is exact.
+        blur = 10 * residual_rounding(work.factor, coef, data.count)
+        dispersion = jnp.where(
+            (spread > blur) | (deviance <= blur * data.count), spread**2, jnp.nan
+        )
+        unsolved = when(~vertex.optimal, work.solver.unless_sure(Status.NOT_CONVERGED))
+        return Fit(
+            coef,
+            dispersion=dispersion,
+            deviance=deviance,
+            iterations=vertex.pivots,
+            status=first(work.status, unsolved),
+            cov=dispersion * work.factor.inverse,
+            extra={"sum_abs_resid": deviance},
+        )
+
+
+def _half_sparsity(residuals: Array, free: Array, count: Array) -> Array:
+    """1/(2f(0)), from the slope of the quantiles of the residuals that the fit leaves free."""
+    low = jnp.maximum(jnp.round((count + 1) * (0.5 - _BANDWIDTH * count ** (-1 / 3))), 1)
+    high = count + 1 - low
+    gap = order_statistic(residuals, high, free) - order_statistic(residuals, low, free)
+    return gap * (count + 1) / (2 * (high - low))

@@ -1,0 +1,96 @@
+"""Ridge as a penalty on a generalised linear model's likelihood."""
+
+from dataclasses import KW_ONLY
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array
+
+from manyfit.core.checks import check_number
+from manyfit.core.data import Fit
+from manyfit.core.linalg import Design, Factor
+from manyfit.core.loop import Local, Problem, minimise
+from manyfit.core.numerics import total
+from manyfit.core.status import Status, first
+from manyfit.core.workspace import Workspace
+from manyfit.estimators.iwls import FamilyEstimator, examine, maximum_likelihood
+from manyfit.estimators.standardised import SHRUNKEN, effective_df, standardise
+from manyfit.estimators.starts import pilot, start
+from manyfit.models.glm import Likelihood, pearson_squares
+
+
+class PenalisedGLM(FamilyEstimator):
+    """Minimise deviance + k‖b‖². A constant column is the intercept, and is not penalised.
+
+    As in ``Ridge``, b are the slopes of predictors centred and of unit length. With
+    ``standardise=False`` they are the slopes as they stand. A positive k gives a finite estimate
+    under separation and with dependent columns. An estimated theta is the unpenalised fit's.
+    """
+
+    _: KW_ONLY
+    k: Any
+    standardise: bool = True
+
+    @property
+    def caveat(self) -> str:
+        return SHRUNKEN
+
+    def check(self, n: int, p: int) -> None:
+        check_number("k", self.k, zero=True)
+        if not isinstance(self.standardise, bool):
+            raise ValueError(f"standardise must be True or False, not {self.standardise!r}.")
+        super().check(n, p)
+
+    def solve(self, work: Workspace) -> Fit:
+        scale, model = work.share(standardise), self.model
+        penalty = self.k * (scale.squares if self.standardise else ~scale.intercept)
+        earlier, extra = jnp.int32(Status.OK), {}
+        if model.estimates_theta:
+            plain = work.share(maximum_likelihood, model)
+            model, earlier, extra = plain.likelihood.model, plain.status, plain.extra
+
+        # Starts and verdicts are those of a plain fit whose every solve includes the penalty.
+        ridged = Workspace(work.data, work.solver)
+        ridged.design = _PenalisedDesign(**vars(work.design), penalty=jnp.diag(penalty))
+        likelihood, _, status = ridged.share(pilot, model)
+        status = first(earlier, status)
+        coef, retreat = start(ridged, model)
+        problem, skip = _Penalised(likelihood, penalty), status != Status.OK
+        solution = minimise(problem, work.design, work.solver, coef, retreat=retreat, skip=skip)
+        best = examine(ridged, likelihood, solution, status)
+
+        used = effective_df(best.information, penalty)
+        dispersion = total(pearson_squares(best.terms)) / (work.rows.count - used)
+        dispersion = jnp.ones_like(dispersion) if self.fixed_dispersion else dispersion
+        return Fit(
+            best.coef,
+            dispersion=dispersion,
+            deviance=2 * total(best.terms.loss),
+            iterations=best.iterations,
+            status=best.status,
+            cov=dispersion * best.information.sandwich(best.terms.expected),
+            weights=best.terms.expected,
+            extra=extra | {"k": self.k, "effective_df": used},
+        )
+
+
+class _PenalisedDesign(Design):
+    penalty: Array
+
+    def factor(self, weights: Array, penalty: Array | None = None) -> Factor:
+        return super().factor(weights, self.penalty if penalty is None else self.penalty + penalty)
+
+
+class _Penalised(Problem):
+    likelihood: Likelihood
+    penalty: Array  # (p,)
+
+    def local(self, eta: Array, coef: Array, nuisance: Array | None) -> Local:
+        at = self.likelihood.local(eta, coef, nuisance)
+        objective = at.objective + jnp.sum(self.penalty * coef**2) / 2
+        return at._replace(
+            objective=objective,
+            penalty_score=-self.penalty * coef,
+            penalty_curvature=jnp.diag(self.penalty),
+            hopeless=None if at.hopeless is None else at.hopeless & (objective < 0),
+        )
