@@ -14,7 +14,7 @@ from manyfit.study.results import CellResults, Findings
 WIDTH = 100
 _NAMES = {
     "mse": "MSE",
-    "median_squared_error": "median SE²",
+    "median_squared_error": "median sq. error",
     "empirical_se": "EmpSE",
     "model_se": "ModSE",
     "mean_se": "mean SE",
@@ -23,17 +23,21 @@ _NAMES = {
     "mse_difference": "MSE diff.",
     "bias_eliminated_coverage": "BE coverage",
     "failures": "failed",
-    "residual_mean_square": "resid. MS",
 }
 _SMALLEST = ("mse", "median_squared_error", "empirical_se", "width")
 _NEAREST_ZERO = ("bias", "relative_bias", "model_se_error")
 
 
-def heading(column: Column) -> str:
+def _heading_lines(column: Column) -> tuple[str, str]:
     measure = _NAMES.get(column.measure, column.measure.replace("_", " "))
-    term = {"intercept": "int."}.get(column.term, _NAMES.get(column.term, column.term))
+    if column == ("mean", "residual_mean_square", ""):
+        return "residual", "mean square"
     versus = f" vs {column.baseline}" if column.baseline else ""
-    return term if column.measure == "mean" else f"{measure} {term}{versus}".strip()
+    return (measure, column.term + versus) if column.term else ("", measure)
+
+
+def heading(column: Column) -> str:
+    return ", ".join(filter(None, _heading_lines(column))).replace("residual, ", "residual ")
 
 
 def ideal(measure: str, level: float) -> float | None:
@@ -113,7 +117,11 @@ class StudyTables:
             for name in result.cell.estimators:
                 rows.append([*levels, name, *(entry.get(name) for entry in entries)])
                 levels = [""] * len(levels)
-        header = [*([] if text else self._findings.factors), "estimator", *map(heading, columns)]
+        header: list[Any] = [
+            *([] if text else self._findings.factors),
+            "estimator",
+            *map(_heading_lines, columns),
+        ]
         return Table(
             header, rows, self._title, list(self._footnotes(not text)) if last else [], breaks
         )

@@ -8,7 +8,7 @@ import re
 import textwrap
 import unicodedata
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral, Real
 from typing import Any, Literal
 
@@ -32,7 +32,7 @@ class Table:
     group, and may map them to headings, which text shows. CSV has only the header and the rows.
     """
 
-    header: Sequence[str]
+    header: Sequence[str | tuple[str, str]]  # text sets a pair on two lines
     rows: Sequence[Sequence[Any]]
     title: str = ""
     notes: Sequence[str] = ()
@@ -40,7 +40,9 @@ class Table:
 
     def render(self, format: str = "text") -> str:
         """The table, ending in a newline."""
-        return choose("format", format, FORMATS)(self)
+        joined = [" ".join(filter(None, h)) if isinstance(h, tuple) else h for h in self.header]
+        table = self if format == "text" else replace(self, header=joined)
+        return choose("format", format, FORMATS)(table)
 
     def __str__(self) -> str:
         return self.render().rstrip("\n")
@@ -152,8 +154,11 @@ def _padded(table: Table, cells: list[list[str]]) -> list[list[str]]:
 
 
 def _text(table: Table) -> str:
-    header, *rows = ("  ".join(r) for r in _padded(table, _cells(table, printable, "*{}", "~{}")))
-    lines = [*textwrap.wrap(printable(table.title), 100), header, "-" * _width(header)]
+    upper, lower = zip(*(h if isinstance(h, tuple) else ("", h) for h in table.header), strict=True)
+    cells = _cells(replace(table, header=lower), printable, "*{}", "~{}")
+    above, header, *rows = map("  ".join, _padded(table, [[*map(printable, upper)], *cells]))
+    lines = textwrap.wrap(printable(table.title), 100) + [above] * any(upper)
+    lines += [header, "-" * _width(header)]
     for i, row in enumerate(rows):
         lines += [""] if i and i in table.breaks else []
         if isinstance(table.breaks, Mapping) and i in table.breaks:

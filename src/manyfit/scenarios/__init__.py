@@ -2,6 +2,7 @@
 
 from manyfit.scenarios import samplers
 from manyfit.scenarios.base import Draw, Scenario, subkey
+from manyfit.scenarios.classical_error import ClassicalError
 from manyfit.scenarios.designs import Binary, Collinear, Matrix, Normal, Uniform
 from manyfit.scenarios.noise import (
     CauchyErrors,
@@ -14,10 +15,12 @@ from manyfit.scenarios.noise import (
     StudentErrors,
 )
 from manyfit.scenarios.regression import Regression
+from manyfit.scenarios.sparse import SparseGamma
 
 __all__ = [
     "Binary",
     "CauchyErrors",
+    "ClassicalError",
     "Collinear",
     "Contamination",
     "Draw",
@@ -30,6 +33,7 @@ __all__ = [
     "NormalErrors",
     "Regression",
     "Scenario",
+    "SparseGamma",
     "StudentErrors",
     "Uniform",
     "samplers",

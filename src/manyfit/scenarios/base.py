@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from manyfit.core.data import Data, Fit
 from manyfit.core.value import Value
@@ -51,10 +51,14 @@ class Scenario(Value):
         return False
 
 
+@jax.jit
 def subkey(key: Array, index: Any) -> Array:
     """An independent key for each index. It does the job of ``fold_in`` in far less time."""
     seed = seed_of(key)
-    bits = mix(mix(seed - (jnp.uint64(index) + 1) * jnp.uint64(0xD1B54A32D192ED03)) ^ seed)
+    start = seed - (jnp.uint64(index) + 1) * jnp.uint64(0xD1B54A32D192ED03)
+    # XLA does not fuse across a loop. Otherwise a whole chain of keys is worked out again for
+    # every number drawn, in a kernel that can take minutes to compile.
+    bits = lax.fori_loop(0, 2, lambda _, z: mix(z) ^ seed, start) ^ seed
     words = bits >> np.array([32, 0], np.uint64)
     return jax.random.wrap_key_data(words.astype(jnp.uint32), impl="threefry2x32")
 

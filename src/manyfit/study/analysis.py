@@ -24,9 +24,9 @@ class Statistic(Value):
         raise NotImplementedError
 
     @property
-    def refits(self) -> int:
-        """How many further fits it works on at once."""
-        return 0
+    def refits(self) -> bool:
+        """Whether it fits resamples, which takes more memory."""
+        return False
 
 
 class FunctionStatistic(Statistic):
@@ -46,8 +46,8 @@ class Rejection(Statistic):
     settings: tuple[tuple[str, Any], ...] = static()
 
     @property
-    def refits(self) -> int:
-        return 32 * (self.test in ("ks", "chi_square", "permutation"))
+    def refits(self) -> bool:
+        return self.test in ("ks", "chi_square", "permutation")
 
     def __call__(self, fitted: Any, draw: Draw, key: Array) -> Any:
         from manyfit.scenarios.analyses import TESTS
@@ -64,8 +64,8 @@ class BootstrapCoverage(Statistic):
     settings: tuple[tuple[str, Any], ...] = static()
 
     @property
-    def refits(self) -> int:
-        return 32
+    def refits(self) -> bool:
+        return True
 
     def __call__(self, fitted: Any, draw: Draw, key: Array) -> Any:
         from manyfit.scenarios.analyses import bootstrap_interval
@@ -91,6 +91,13 @@ class Analysis(Value):
     groups: Any = None  # the estimator's own labels, if they are not the scenario's
     se: str | None = None
     statistics: Any = None
+
+    def workload(self, n: int, p: int) -> int:
+        if not any(statistic.refits for statistic in (self.statistics or {}).values()):
+            return self.estimator.workload(n, p)
+        from manyfit.scenarios.analyses import working_numbers
+
+        return self.estimator.workload(n, p) + working_numbers(self.estimator, n, p)
 
     def run(self, scenario: Scenario, draw: Draw, work: Workspace, key: Array) -> Outcome:
         estimator = self.estimator

@@ -57,14 +57,7 @@ class Setup:
     def row_numbers(self) -> int:
         """The numbers that one replication works on at a time. Estimators take turns."""
         n = self.cell.n if self.source.rows is None else self.source.scenario.n  # type: ignore[attr-defined]
-        return n * self.cell.p + max(_workload(a, n, self.cell.p) for a in self.analyses.values())
-
-
-def _workload(analysis: Analysis, n: int, p: int) -> int:
-    refits = max(
-        (statistic.refits for statistic in (analysis.statistics or {}).values()), default=0
-    )
-    return analysis.estimator.workload(n, p) * (1 + refits)
+        return n * self.cell.p + max(a.workload(n, self.cell.p) for a in self.analyses.values())
 
 
 def signature(tree: Any) -> Any:
@@ -73,7 +66,7 @@ def signature(tree: Any) -> Any:
     return structure, tuple(map(np.shape, leaves))
 
 
-def _key(*description: Any) -> np.ndarray:
+def key_from(*description: Any) -> np.ndarray:
     return np.frombuffer(bytes.fromhex(digest(description)), ">u4").astype(np.uint32)
 
 
@@ -176,7 +169,7 @@ class Binder:
                 f"One data set{where} needs about {8 * numbers / 2**30:,.1f} GiB, and the limit is "
                 f"{MOST_BYTES // 2**30} GiB. Use fewer rows or columns."
             )
-        work = n * p + sum(_workload(analysis, n, p) for analysis in analyses.values())
+        work = n * p + sum(analysis.workload(n, p) for analysis in analyses.values())
         chunk = min(1 << max(_CHUNK_NUMBERS // work, 1).bit_length() - 1, _MOST_PER_CHUNK)
         if (platform := devices()[0].platform) != "cpu":
             chunk = max(chunk, layout_for(8 * numbers, platform).block)
@@ -190,7 +183,7 @@ class Binder:
         table = self._spec(study.scenario, "kind", point)
 
         def source(scenario: Scenario) -> Source:
-            keys = _key(study.seed, describe(point.values)), _key(study.seed)
+            keys = key_from(study.seed, describe(point.values)), key_from(study.seed)
             return Source(cast(scenario, np.float64), *keys)
 
         if "function" in table:

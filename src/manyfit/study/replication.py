@@ -10,7 +10,7 @@ from jax import Array
 
 from manyfit.batch.engine import Task, map_rows
 from manyfit.core.data import Data
-from manyfit.core.estimator import _check_shapes
+from manyfit.core.estimator import check_shapes
 from manyfit.core.loop import Solver
 from manyfit.core.numerics import anywhere
 from manyfit.core.status import DEFERRED, DOUBTFUL, when
@@ -86,7 +86,7 @@ class Source(Value):
                 if part is not None
             }
         )
-        _check_shapes(data)
+        check_shapes(data)
         if self.rows is not None:
             weights = 1.0 if data.weights is None else data.weights
             data = data.replace(weights=jnp.where(jnp.arange(len(data.y)) < self.rows, weights, 0))

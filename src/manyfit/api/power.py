@@ -1,0 +1,193 @@
+"""The smallest sample that reaches a target power, by simulation."""
+
+import dataclasses
+import math
+from statistics import NormalDist
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from manyfit.core.checks import check_choice, check_count
+from manyfit.scenarios.base import check_range
+from manyfit.study.binding import Binder, Setup, key_from
+from manyfit.study.definition import Definition, Point
+from manyfit.study.jobs import Job, can_pad, run_locally
+from manyfit.study.summary import Inference
+
+_probit = NormalDist().inv_cdf
+_SPREAD = 0.15  # the last trials lie this far on either side, where the probit is nearly straight
+_PILOT = 2000
+_MOST_ROUNDS = 30
+
+
+class Trial(NamedTuple):
+    n: int
+    replications: int
+    rejections: int
+    failures: int
+
+    @property
+    def power(self) -> float:
+        """Kept off 0 and 1. A failed fit does not reject."""
+        return (self.rejections + 0.5) / (self.replications + 1)
+
+
+class SampleSize(NamedTuple):
+    """``low`` and ``high`` bound a 95% interval for ``n`` that allows for Monte Carlo error."""
+
+    n: int
+    low: int
+    high: int
+    trials: list[Trial]
+
+    def __str__(self) -> str:
+        return f"n = {self.n:,} (95% Monte Carlo interval {self.low:,} to {self.high:,})"
+
+
+class _Simulator:
+    def __init__(self, study: Definition, term: str, pad: bool | None) -> None:
+        self._binder, self._study, self._term, self._pad = Binder(study), study, term, pad
+        self._roomy: Setup | None = None
+        self._next: dict[int, int] = {}
+        self.trials: list[Trial] = []
+        (self.first,) = self._binder.setups()
+
+    def _setup(self, n: int) -> Setup:
+        """With padding, one program serves every n from a quarter of its rows up to all of them."""
+        if not (can_pad(self.first) if self._pad is None else self._pad):
+            return self._binder.bind(Point({"n": n}, {"n": n}))
+        if self._roomy is None or not n <= self._roomy.cell.n <= max(4 * n, 200):
+            self._roomy = self._binder.bind(Point({"n": 3 * n // 2}, {"n": 3 * n // 2}))
+        key = key_from(self._study.seed, {"n": n})
+        source = self._roomy.source.replace(cell_key=key, rows=float(n))
+        return dataclasses.replace(self._roomy, source=source)
+
+    def run(self, n: int, replications: int) -> Trial:
+        setup, begin = self._setup(n), self._next.get(n, 0)
+        self._next[n] = begin + replications
+        cell = dataclasses.replace(setup.cell, replications=self._next[n])
+        jobs = [Job(cell.id, *slot, (*cell.estimators,), True, 0) for slot in cell.slots(begin)]
+        inference = Inference(self._study.level, self._study.alternative)
+        parts = [done.summary for _, done in run_locally({cell.id: setup}, jobs, inference)]
+        first, *rest = filter(None, parts)
+        summary, (name,) = sum(rest, first), cell.estimators
+
+        variable = "estimate" if self._study.statistics else "rejected"
+        terms = [
+            key[3] for key in summary.keys if key[0] == variable and key[3] not in ("all", "slopes")
+        ]
+        check_choice("term", self._term, terms)
+        found = summary.moment((variable, name, "", self._term))
+        failures = sum(summary.failures(name).values())
+        if found is None and failures < replications:
+            raise ValueError(f"The estimator has no standard error for {self._term}. Give a test.")
+        rejections = round(found.count * found.mean) if found else 0
+        self.trials.append(Trial(n, replications, rejections, failures))
+        return self.trials[-1]
+
+
+def sample_size(
+    scenario: Any,
+    estimator: Any,
+    term: str = "x1",
+    *,
+    power: float = 0.8,
+    level: float = 0.95,
+    alternative: str = "two-sided",
+    test: Any = None,
+    replications: int = 30_000,
+    seed: int = 0,
+    least: int | None = None,
+    most: int = 100_000,
+    pad: bool | None = None,
+) -> SampleSize:
+    """The smallest ``n`` at which the Wald test of ``term`` = 0 rejects with probability ``power``.
+
+    ``scenario`` and ``estimator`` are as in a ``Study``; the search sets the scenario's ``n``, from
+    ``least`` to ``most``. ``test``, a statistic that says whether to reject, replaces the Wald
+    test. ``replications`` are spent near the answer, and set the width of its interval.
+
+    ``pad=True`` vouches that rows are independent and alike, and that the estimator and test
+    ignore rows of weight zero, so that most sizes can share a compiled program. By default that
+    is done where it is known to hold.
+    """
+    check_range("power", power, 0.01, 0.9999)
+    check_count("replications", replications, least=300)
+    check_count("least", least, least=2, words=[None])
+    check_count("most", most, least=(least or 2) + 2)
+    start = min(max(100, least or 0), most)
+    study = Definition(
+        scenario,
+        {"estimator": estimator},
+        grid={"n": [start]},
+        statistics={} if test is None else {"test": test},
+        seed=seed,
+        level=level,
+        alternative=alternative,
+    )
+    if power <= 1 - level:
+        raise ValueError(f"power must exceed the size of the test, {1 - level:g}.")
+    simulator = _Simulator(study, term if test is None else "test", pad)
+    least = least or simulator.first.cell.p + 1
+    n = _locate(simulator, start, least, most, power, _probit(level))
+
+    for _ in range(_MOST_ROUNDS):
+        step = max(round(_SPREAD * n), 1)
+        sizes = sorted({min(max(size, least), most) for size in (n - step, n, n + step)})
+        trials = [simulator.run(size, replications // len(sizes)) for size in sizes]
+        if sizes[0] == least and trials[0].power >= power:
+            lower = trials[0].power - 1.96 * math.sqrt(power * (1 - power) / trials[0].replications)
+            return SampleSize(least, least, least if lower >= power else sizes[1], simulator.trials)
+        if trials[0].power < power <= trials[-1].power:
+            return SampleSize(*_crossing(trials, power, least, most), simulator.trials)
+        if sizes[-1] == most and trials[-1].power < power:
+            raise _unreachable(trials[-1])
+        n = sizes[0] if trials[0].power >= power else sizes[-1]
+    raise ValueError("The power does not rise steadily with n. Use more replications.")
+
+
+def _unreachable(trial: Trial) -> ValueError:
+    return ValueError(
+        f"The power is only {trial.power:.3f} at n = {trial.n:,}, with {trial.failures:,} of "
+        f"{trial.replications:,} fits failing. Check the effect and the alternative, or raise most."
+    )
+
+
+def _locate(simulator: _Simulator, n: int, least: int, most: int, power: float, z: float) -> int:
+    """Roughly the answer. The probit of a test's power grows as √n, from about -z."""
+    low, high = least, most
+    for _ in range(_MOST_ROUNDS):
+        trial = simulator.run(n, max(min(_PILOT, 10**7 // n), 100))
+        if n == most and _probit(trial.power) < _probit(power) - 0.5:
+            raise _unreachable(trial)
+        low, high = (low, n) if trial.power >= power else (n, high)
+        growth = ((_probit(power) + z) / max(_probit(trial.power) + z, 1e-3)) ** 2
+        guess = round(n * (1 / 4 if trial.power > 0.999 else min(growth, 8)))
+        guess = min(max(guess, least), most)
+        if not (low < guess < high or guess in (least, most, n)) or not low <= guess <= high:
+            guess = round(math.sqrt(low * high))
+        if abs(guess - n) <= max(_SPREAD * n / 2, 1):
+            break
+        n = guess
+    return guess
+
+
+def _crossing(trials: list[Trial], power: float, least: int, most: int) -> tuple[int, int, int]:
+    """Where a line through the probits meets the target, and where its confidence band does."""
+    sizes = np.arange(max(trials[0].n // 2, least), min(2 * trials[-1].n, most) + 1)
+    # Between neighbouring sizes there is nothing to interpolate, so the line passes through both.
+    if trials[-1].n - trials[0].n <= 2:
+        above = next(i for i, trial in enumerate(trials) if trial.power >= power)
+        trials = trials[above - 1 : above + 1]
+    probits = np.array([_probit(trial.power) for trial in trials])
+    variances = [t.power * (1 - t.power) / t.replications for t in trials]
+    weights = np.exp(-(probits**2) / 2) / np.sqrt(2 * np.pi * np.array(variances))
+    line, cov = np.polyfit(np.sqrt([t.n for t in trials]), probits, 1, w=weights, cov="unscaled")
+    design = np.vander(np.sqrt(sizes), 2)
+    gap, error = design @ line - _probit(power), np.sqrt(np.sum(design @ cov * design, axis=1))
+
+    def reaching(margin: float, otherwise: int) -> int:
+        return int(min(sizes[gap + margin * error >= 0], default=otherwise))
+
+    low = reaching(1.96, least)
+    return reaching(0, trials[-1].n), least if low == sizes[0] else low, reaching(-1.96, most)
