@@ -51,7 +51,8 @@ class Diagnostics(Inference):
             return self._compute(inference.levene, groups=groups, **settings)
         labels, kept = np.asarray(groups), self.labels.rows
         n = self._data.unchecked.x.shape[-2]
-        if kept is not None and labels.ndim == 1 and n != len(labels) > np.max(kept):
+        whole = n + self.labels.dropped
+        if kept is not None and labels.shape == (whole,) and np.max(kept) < whole:
             labels = labels[kept]  # a column of the whole frame, of which some rows were dropped
         codes, each = self._check_batch("groups", labels, (n,))
         codes = group_codes(codes)

@@ -1,6 +1,7 @@
 """The estimates of a fit, and the means to compute more from its data."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -28,7 +29,10 @@ class Estimates:
         options: dict[str, Any],
         labels: Labels | None = None,
     ) -> None:
-        self.labels = labels or Labels.numbered(fit.coef.shape[-1])
+        numbered = Labels.numbered(fit.coef.shape[-1])
+        self.labels = labels or numbered
+        if len(self.labels.terms) != len(numbered.terms):  # a likelihood with its own parameters
+            self.labels = replace(self.labels, terms=numbered.terms)
         self.estimator = estimator
         self._data, self._fit, self._options = data, fit, options
         self._alone = batch_size(data.unchecked) is None

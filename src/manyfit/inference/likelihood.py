@@ -33,8 +33,9 @@ def loglik(fitted: Fitted) -> Array:
 
     An unknown dispersion is taken to be the deviance over n, as in R.
     """
-    if "loglik" in fitted.fit.extra:
-        return fitted.fit.extra["loglik"]
+    for name in ("loglik", "max_loglik"):
+        if name in fitted.fit.extra:
+            return fitted.fit.extra[name]
     if not hasattr(fitted.estimator, "model"):
         fitted.refuse("a log-likelihood", fitted.kind)
     family, rows = fitted.distribution("a log-likelihood"), fitted.rows

@@ -112,7 +112,8 @@ def chi_square_test(fitted: Fitted, bins: int | None = None, resamples: int = 19
 class Evidence(Value):
     """The statistic of a permutation test, which is large when the null hypothesis is wrong.
 
-    It is F, or t for one side. Without a usable covariance it is the size of the effect.
+    It is F, or t for one side. Without a usable covariance it is the size of the effect, and
+    for a user's likelihood, whose parameters need not be those of columns, it is the maximum.
     """
 
     scheme: Permutation
@@ -137,8 +138,10 @@ class Evidence(Value):
     def __call__(self, fitted: Fitted) -> Array:
         fit, columns = fitted.fit, self.scheme.columns
         plain = self.cov == "model" and (fit.cov is None or fitted.kind is Kind.SELECTED)
+        if fitted.kind is Kind.CUSTOM and self.alternative == "two-sided" and self.cov == "model":
+            return inference.loglik(fitted)
+        fitted.refuse("this permutation test", Kind.CUSTOM, remedy="Use the default settings.")
         if columns is None:
-            fitted.refuse("a test of all slopes", Kind.CUSTOM, remedy="Name the terms to test.")
             if plain:
                 return size_of_effect(fitted, fitted.work.x, fit.coef)
             return overall_statistic(fitted, self.cov)[0]

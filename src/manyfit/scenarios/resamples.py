@@ -30,7 +30,10 @@ class Scheme(Value):
         return True
 
     def prepare(self, fitted: Fitted) -> Draw:
-        """Do the work that all resamples share."""
+        """Do the work that all resamples share.
+
+        Read ``fitted``'s cached values here: one first made inside a draw would outlive its trace.
+        """
         raise NotImplementedError
 
     def refitter(
@@ -81,13 +84,13 @@ class Pairs(Scheme):
 
     def prepare(self, fitted: Fitted) -> Draw:
         data, rows, row_at = fitted.work.data, fitted.rows, _used_first(fitted)
-        n = len(rows.y)
+        n, used = len(rows.y), fitted.used
 
         def draw(key: Array, _: Array) -> Data:
             chosen = row_at((samplers.uniform(key, n) * rows.count).astype(jnp.int32))
             if self.shares_design(fitted.kind):
                 counts = (
-                    jnp.zeros_like(rows.y).at[chosen].add(fitted.used, mode="promise_in_bounds")
+                    jnp.zeros_like(rows.y).at[chosen].add(used, mode="promise_in_bounds")
                 )
                 return data.replace(weights=rows.weigh(counts))
             chosen = rows.mask(chosen, jnp.arange(n, dtype=jnp.int32))
