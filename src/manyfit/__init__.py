@@ -44,6 +44,9 @@ _LAZY = {
     "bootstrap": "api.resampling",
     "permutation_test": "api.resampling",
     "Shrinkage": "estimators.shrinkage",
+    "sample_size": "api.power",
+    "support_recovery": "inference.support",
+    "plot_support": "report.support_plot",
     "MLE": "estimators.mle",
 }
 

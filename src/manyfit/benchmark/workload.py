@@ -10,7 +10,7 @@ from manyfit.core.checks import choose
 
 _Draw = Callable[[np.random.Generator, np.ndarray], np.ndarray]
 
-_RESPONSES: dict[str, _Draw] = {
+FAMILIES: dict[str, _Draw] = {
     "gaussian": lambda rng, eta: rng.normal(eta),
     "gamma": lambda rng, eta: np.exp(eta) * rng.gamma(2, 0.5, eta.shape),
     "exponential": lambda rng, eta: rng.exponential(np.exp(eta)),
@@ -25,7 +25,7 @@ def workload(
     family: str, count: int, n: int, p: int, shared: bool = False
 ) -> tuple[np.ndarray, np.ndarray]:
     """Seeded data sets: an intercept, standard normal predictors and the family's default link."""
-    draw, rng = choose("family", family, _RESPONSES), np.random.default_rng(0)
+    draw, rng = choose("family", family, FAMILIES), np.random.default_rng(0)
     x = rng.standard_normal((n, p) if shared else (count, n, p))
     x[..., 0] = 1
     # The slopes shrink as p grows, which keeps the spread of the means the same.

@@ -50,3 +50,15 @@ def check_number(
     kind = "a number of at least 0" if zero else "a positive number"
     allowed = " or ".join([kind, *(["inf"] if infinite else []), *map(repr, words)])
     raise ValueError(f"{argument} must be {allowed}, not {value!r}.")
+
+
+def check_count(
+    argument: str, value: Any, least: int = 0, words: Iterable[str | None] = ()
+) -> None:
+    """Require a whole number of at least ``least``, or one of ``words``."""
+    words = list(words)
+    if isinstance(value, str | None) and value in words:
+        return
+    if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < least:
+        allowed = " or ".join([f"a whole number of at least {least}", *map(repr, words)])
+        raise ValueError(f"{argument} must be {allowed}, not {value!r}.")

@@ -77,7 +77,7 @@ class Estimator(Value):
             data = Data(
                 *(None if part is None else jnp.asarray(part) for part in vars(data).values())
             )
-            _check_shapes(data)
+            check_shapes(data)
             self.check(*data.x.shape)
             estimator, data = self.prepare(data)
             dtype = jnp.result_type(data.x, data.y, float)
@@ -100,7 +100,7 @@ def cast(tree: T, dtype: Any) -> T:
     return jax.tree.map(convert, tree)
 
 
-def _check_shapes(data: Data) -> None:
+def check_shapes(data: Data) -> None:
     if data.x.ndim != 2:
         raise ValueError(
             f"x must have shape (n, p), not {data.x.shape}. For a batch, use manyfit.fit or vmap."
@@ -130,7 +130,9 @@ def _quick_then_careful(estimator: Estimator, data: Data) -> Fit:
 
 
 def _careful(estimator: Estimator, data: Data) -> Fit:
-    return estimator.run(Workspace(data, Solver(careful=True)))
+    fit = estimator.run(Workspace(data, Solver(careful=True)))
+    # Under vmap the loop above batches every field, constants too, and the derivative must match.
+    return jax.tree.map(lambda v: jnp.where(fit.status == DOUBTFUL, jnp.zeros_like(v), v), fit)
 
 
 _quick_then_careful.defjvp(lambda primals, tangents: jax.jvp(_careful, primals, tangents))

@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array, lax
 from jax.scipy.linalg import solve_triangular
 
-from manyfit.core.numerics import dot, epsilon, rounding
+from manyfit.core.numerics import computed_once, dot, epsilon, rounding
 from manyfit.core.status import DOUBTFUL, Status, when
 from manyfit.core.value import Value
 
@@ -30,7 +30,7 @@ def invert(matrix: Array) -> tuple[Array, Array]:
         inverse = matrix
         for k in range(p):
             inverse = _sweep(inverse, k)
-        inverse = -inverse
+        inverse = computed_once(-inverse)
     # Rounding can leave a dependent column a tiny positive pivot, so a finite inverse proves
     # nothing. The product is the variance inflation factor, which is free of column units.
     inflation = diagonal * jnp.diagonal(inverse)
@@ -91,7 +91,7 @@ class Design(Value):
         elif p <= _MOST_FUSED and jax.default_backend() != "cpu":
             packed = _fused_products(self.columns, weights)
         else:
-            return dot(self.columns * weights[None, :], self.x)
+            return dot(self.columns * computed_once(weights)[None, :], self.x)
         high, low = np.maximum(*np.indices((p, p))), np.minimum(*np.indices((p, p)))
         return packed[high * (high + 1) // 2 + low]
 

@@ -221,7 +221,7 @@ def _solve(
             return running & (turns < budget)
         # Starting the stragglers again, packed together, must cost less than one more turn here.
         left = lax.psum(running.astype(jnp.int32), solver.axis)
-        worth_it = solver.patient | (left * (turns + 2) > lax.axis_size(solver.axis)) | (turns < 2)
+        worth_it = solver.patient | (left * (turns + 5) > lax.axis_size(solver.axis)) | (turns < 2)
         return (left > 0) & worth_it & (turns < budget)
 
     def advance(carry: tuple[_State, Array]) -> tuple[_State, Array]:

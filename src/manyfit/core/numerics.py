@@ -87,16 +87,27 @@ def polynomial(x: Array, coefficients: list[float]) -> Array:
 
 
 @jax.jit
-def exp_remainder(t: Array, exp_t: Array) -> Array:
-    """exp(t) - 1 - t without the cancellation near zero, which would swamp a small deviance."""
+def exp_remainder(t: Array, scaled_exp: Array, scale: Any = 1.0) -> Array:
+    """scale · (exp(t) - 1 - t), given scale · exp(t).
+
+    The series avoids the cancellation near zero, which would swamp a small deviance.
+    """
     series = t * t * polynomial(t, [1 / math.factorial(k) for k in range(2, 9)])
-    return jnp.where(jnp.abs(t) < 0.05, series, exp_t - 1 - t)
+    return jnp.where(jnp.abs(t) < 0.05, scale * series, scaled_exp - scale - scale * t)
 
 
 def divide(numerator: Array, denominator: Array) -> Array:
     """The ratio, or zero where the denominator is zero, with a finite gradient there."""
     usable = denominator != 0
     return jnp.where(usable, numerator / jnp.where(usable, denominator, 1), 0)
+
+
+def computed_once(values: Array) -> Array:
+    """The same finite values, which XLA on a CPU will store instead of recomputing at each use.
+
+    It copies cheap arithmetic into every consumer, ignoring barriers, but never a division.
+    """
+    return values / (0 * values + 1) if jax.default_backend() == "cpu" else values
 
 
 def dot(a: Array, b: Array) -> Array:

@@ -1,6 +1,7 @@
 """Frozen dataclasses that JAX can trace through."""
 
 import dataclasses
+from functools import cache
 from typing import Any, Self, dataclass_transform
 
 import jax
@@ -22,12 +23,11 @@ class Value:
 
     def __init_subclass__(cls) -> None:
         dataclasses.dataclass(frozen=True)(cls)
-        fields = [(f.name, "static" in f.metadata) for f in dataclasses.fields(cls)]  # type: ignore[arg-type]
 
         def flatten(value: Value) -> tuple[list[Any], Any]:
             traced: dict[str, Any] = {}
             fixed: dict[str, Any] = {}
-            for name, declared in fields:
+            for name, declared in _fields(cls):
                 item = getattr(value, name)
                 (fixed if declared or _chooses_code(item) else traced)[name] = item
             return list(traced.values()), (tuple(traced), tuple(fixed.items()))
@@ -43,6 +43,12 @@ class Value:
     def replace(self, **changes: Any) -> Self:
         """Return a copy with some fields changed."""
         return dataclasses.replace(self, **changes)  # type: ignore[type-var]
+
+
+@cache
+def _fields(cls: Any) -> list[tuple[str, bool]]:
+    # Read at first use: a class sent to another process gets its fields after it is created.
+    return [(field.name, "static" in field.metadata) for field in dataclasses.fields(cls)]
 
 
 def _chooses_code(item: Any) -> bool:

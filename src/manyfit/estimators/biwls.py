@@ -13,7 +13,7 @@ from manyfit.core.workspace import Workspace
 from manyfit.estimators.bayes import BayesEstimator, bayes_extra, sandwich
 from manyfit.estimators.iwls import Maximum, examine, maximum_likelihood
 from manyfit.models.bayes import BayesCriterion, Prior
-from manyfit.models.counts import CountEquations
+from manyfit.models.centring import CountEquations
 from manyfit.models.glm import pearson_squares
 
 
@@ -24,21 +24,23 @@ class BIWLS(BayesEstimator):
     likelihood, and refits. The result reports ``prior_df`` and ``prior_scale``.
     """
 
-    def workload(self, n: int, p: int) -> int:
-        return (200 if self.model.family.discrete else 8) * n
-
     def solve(self, work: Workspace) -> Fit:
         best = work.share(maximum_likelihood, self.model)
         best = best._replace(status=first(self.data_status(work), best.status))
         prior = self.prior(work, best.likelihood, best.coef, best.information)
         counts = self.model.family.discrete
-        solution, rate, scale = (self._counts if counts else self._continuous)(work, best, prior)
+        if counts:
+            rate, scale = prior.rate, jnp.asarray(self.known_scale(best.coef))
+            equations = CountEquations.of(best.likelihood, rate, scale)
+            skip = best.status != Status.OK
+            solution = minimise(equations, work.design, work.solver, best.coef, skip=skip)
+        else:
+            solution, rate, scale = self._continuous(work, best, prior)
         prior = prior.replace(rate=rate)
 
         final = examine(work, best.likelihood, solution, best.status)
         u = prior.weights(prior.groups.totals(final.terms.loss) * (2 / scale))
         if counts:
-            equations = CountEquations(best.likelihood, rate, scale)
             local = equations.local(work.design.predict(final.coef), final.coef, None)
             cov = sandwich(work, local.fallback, local.curvature, local.score**2)
         else:
@@ -52,18 +54,6 @@ class BIWLS(BayesEstimator):
             cov=cov,
             weights=u * final.terms.expected,
             extra=best.extra | bayes_extra(work, prior, scale, u, final.terms),
-        )
-
-    def _counts(
-        self, work: Workspace, best: Maximum, prior: Prior
-    ) -> tuple[Solution, Array, Array]:
-        scale = jnp.asarray(self.known_scale(best.coef))
-        equations = CountEquations(best.likelihood, prior.rate, scale)
-        skip = best.status != Status.OK
-        return (
-            minimise(equations, work.design, work.solver, best.coef, skip=skip),
-            prior.rate,
-            scale,
         )
 
     def _continuous(

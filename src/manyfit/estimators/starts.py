@@ -10,8 +10,9 @@ from manyfit.core.loop import Local, Problem, minimise
 from manyfit.core.numerics import anywhere, log1p, total
 from manyfit.core.status import Status, first, when
 from manyfit.core.workspace import Rows, Workspace
-from manyfit.models.families import Gaussian
+from manyfit.models.families import Binomial, Gaussian
 from manyfit.models.glm import Likelihood, Model
+from manyfit.models.links import Curve
 
 
 class Pilot(NamedTuple):
@@ -21,17 +22,20 @@ class Pilot(NamedTuple):
 
 
 def pilot(work: Workspace, model: Model) -> Pilot:
-    """Least squares of g(y) on X, with y shifted wherever g(y) is infinite."""
-    rows, family = work.rows, model.family
-    likelihood = Likelihood.of(model, rows)
-    near = rows.y
-    if family.reaches_edge and not model.linear:
-        shifted = family.shifted(near, rows.weigh(jnp.ones_like(near)), rows.mean(jnp.abs(near)))
-        finite_edge = model.link.name == "identity" or (model.link.name == "sqrt") & (near == 0)
-        near = jnp.where(likelihood.on_edge & ~jnp.asarray(finite_edge), shifted, near)
-    coef = work.regress(rows.minus_offset(model.link.link(near)))
-    invalid = when(anywhere(~family.supports(rows.y)), Status.INVALID_DATA)
-    return Pilot(likelihood, coef, first(invalid, work.status))
+    """Least squares of g(y) on X."""
+    likelihood = Likelihood.of(model, work.rows)
+    invalid = when(anywhere(~model.family.supports(work.rows.y)), Status.INVALID_DATA)
+    return Pilot(likelihood, work.regress(linked_response(likelihood)), first(invalid, work.status))
+
+
+def linked_response(likelihood: Likelihood) -> Array:
+    """g(y) less the offset, with y shifted wherever g(y) is infinite."""
+    rows, family, link = likelihood.rows, likelihood.model.family, likelihood.model.link
+    y = rows.y
+    if family.reaches_edge and link.name != "identity":
+        shifted = family.shifted(y, rows.weigh(jnp.ones_like(y)), rows.mean(jnp.abs(y)))
+        y = jnp.where(y < 0 if link.name == "sqrt" else likelihood.on_edge, shifted, y)
+    return rows.minus_offset(link.link(y))
 
 
 def start(work: Workspace, model: Model) -> tuple[Array, Array]:
@@ -45,12 +49,30 @@ def start(work: Workspace, model: Model) -> tuple[Array, Array]:
         losses = [total(likelihood.terms(eta).loss) for eta in (eta, work.design.predict(null))]
         keep = ~likelihood.outside(eta) & ~(losses[0] >= losses[1]) & jnp.isfinite(losses[0])
         return jnp.where(keep, coef, null), null
+    if isinstance(model.family, Binomial):
+        return _discriminant(work, model, level), jnp.zeros_like(coef)
     if model.link.name == "log":
         # The mean of log y lies below the log of the mean. Closing that gap saves a Newton step.
         terms = likelihood.terms(work.design.predict(coef))
         gap = log1p(total(terms.score) / total(terms.expected))
         coef = coef + jnp.where(jnp.isfinite(gap), gap, 0) * level
     return coef, jnp.zeros_like(coef)
+
+
+def _discriminant(work: Workspace, model: Model, level: Array) -> Array:
+    """Fisher's discriminant: a rescaled least-squares fit, two Newton steps nearer than the pilot.
+
+    It is the logistic fit when the predictors are normal within each class.
+    """
+    rows = work.rows
+    share = jnp.clip(rows.mean(rows.y), 1e-6, 1 - 1e-6)
+    coef = work.regress(rows.y) - share * level
+    explained = rows.mean(work.design.predict(coef) * rows.y) / (share * (1 - share))
+    explained = jnp.clip(explained, 0, 0.9)
+    link = Curve.of(model.link.link, share)
+    gain = link.slope / (1 - explained)
+    coef = gain * coef + (link.value - gain * explained * (0.5 - share)) * level
+    return coef if rows.offset is None else coef - work.regress(rows.offset)
 
 
 def _null_fit(work: Workspace, likelihood: Likelihood, level: Array, skip: Array) -> Array:

@@ -140,8 +140,7 @@ class Poisson(_Count):
 
     def terms(self, y: Array, cached: Array, link: Link, eta: Array) -> Terms:
         m, mu = link.log_mean(eta), link.inverse(eta)
-        seen = y > 0
-        loss = jnp.where(seen, y * exp_remainder(m.value - cached, mu / jnp.where(seen, y, 1)), mu)
+        loss = jnp.where(y > 0, exp_remainder(m.value - cached, mu, y), mu)
         return _from_log_mean(loss, y - mu, mu, mu, m)
 
 
@@ -161,9 +160,8 @@ class NegativeBinomial(_Count):
         # nothing cancels however large y or theta is.
         growth = (mu + theta) / (y + theta)
         t = jnp.where(growth > 0.5, log1p((mu - y) / (y + theta)), log(growth))
-        seen = y > 0
-        own = exp_remainder(m.value - cached - t, mu / (jnp.where(seen, y, 1) * growth))
-        loss = theta * exp_remainder(-t, 1 / growth) + jnp.where(seen, y * own, mu / growth)
+        own = jnp.where(y > 0, exp_remainder(m.value - cached - t, mu / growth, y), mu / growth)
+        loss = own + exp_remainder(-t, theta / growth, theta)
         return _from_log_mean(loss, (y - mu) * share, mu * share / growth, mu * share, m)
 
 
@@ -184,10 +182,13 @@ class Binomial(_Count):
 
     def terms(self, y: Array, cached: Array, link: Link, eta: Array) -> Terms:
         hit, miss = link.log_mean(eta), link.log_complement(eta)
-        value, slope, bend = (
-            jnp.where(y > 0, y * a, 0) + jnp.where(y < 1, (1 - y) * b, 0)
-            for a, b in zip(hit, miss, strict=True)
-        )
+
+        def mixed(a: Array, b: Array) -> Array:
+            if link.domain(0.0, 1.0) == (-math.inf, math.inf):
+                return y * a + (1 - y) * b
+            return jnp.where(y > 0, y * a, 0) + jnp.where(y < 1, (1 - y) * b, 0)
+
+        value, slope, bend = map(mixed, hit, miss)
         return Terms(cached - value, slope, -bend, jnp.abs(hit.slope * miss.slope))
 
 

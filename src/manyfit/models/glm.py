@@ -92,8 +92,11 @@ class Likelihood(Problem):
 
     def terms(self, eta: Array) -> Terms:
         """Known weights included. ``eta`` is X @ coef."""
-        model = self.model
-        terms = model.family.terms(self.rows.y, self.cached, model.link, self.predictor(eta))
+        model, eta = self.model, self.predictor(eta)
+        terms = model.family.terms(self.rows.y, self.cached, model.link, eta)
+        if model.family.discrete and model.link.name == "inverse":
+            # A zero's loss continues beyond a finite edge, but not through the pole.
+            terms = terms._replace(loss=jnp.where(eta > 0, terms.loss, jnp.inf))
         return Terms(*map(self.rows.weigh, terms))
 
     def local(self, eta: Array, coef: Array, nuisance: Array | None) -> Local:
@@ -112,6 +115,8 @@ class Likelihood(Problem):
         gap: Any = 0.0
         if margin and self.model.family.reaches_edge:
             gap = jnp.where(self.on_edge, margin * jnp.mean(self.rows.mask(jnp.abs(eta))), 0)
+            if self.model.link.name == "inverse" and low == 0:
+                gap = 0.0  # that edge is a pole, which guards itself
         return anywhere((eta <= low + gap) | (eta >= high - gap))
 
     @property

@@ -1,8 +1,8 @@
 """Exact samplers, quicker than JAX's own. All draw in float64, so run them with x64 enabled.
 
-A parameter is a number or an array of length ``size``. Under vmap a rejection loop runs until the
-last draw of the whole tile is accepted, so each sampler here gives its first round so many
-proposals that a second is rare. An invalid parameter gives NaN.
+A parameter is a number or an array of length ``size``; an invalid one gives NaN. Draw i depends
+only on the key, on i and on its own parameters, so a short sample is the start of a longer one.
+Stored studies rely on these exact draws: changing them changes every result for a given seed.
 """
 
 import math
@@ -14,7 +14,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from manyfit.core.numerics import exp, exp_remainder, log, log1p, polynomial
+from manyfit.core.numerics import computed_once, exp, exp_remainder, log, log1p, polynomial
 from manyfit.models.counts import log_factorial_rest
 
 _Proposal = Callable[..., tuple[Array, Array]]
@@ -22,15 +22,15 @@ _sized = partial(jax.jit, static_argnames="size")
 _INVERSION_TERMS = 56  # below a mean of 10, the chance of a larger count is under 1e-22
 
 
-def _mix(z: Array) -> Array:
+def mix(z: Array) -> Array:
     z = (z ^ (z >> 30)) * jnp.uint64(0xBF58476D1CE4E5B9)
     z = (z ^ (z >> 27)) * jnp.uint64(0x94D049BB133111EB)
     return z ^ (z >> 31)
 
 
-def _seed(key: Array) -> Array:
+def seed_of(key: Array) -> Array:
     words = jax.random.key_data(key).astype(jnp.uint64)
-    return _mix((words[0] << 32) | words[1])
+    return mix((words[0] << 32) | words[1])
 
 
 def _uniform(seed: Array, stream: Any, size: int) -> Array:
@@ -40,10 +40,9 @@ def _uniform(seed: Array, stream: Any, size: int) -> Array:
     that the streams of different keys are not shifted copies of one sequence.
     """
     counter = (jnp.asarray(stream, jnp.uint64) << 40) + jnp.arange(1, size + 1, dtype=jnp.uint64)
-    bits = _mix(_mix(seed + counter * jnp.uint64(0x9E3779B97F4A7C15)) ^ seed)
-    return lax.bitcast_convert_type((bits >> 12) | jnp.uint64(1023 << 52), jnp.float64) - (
-        1 - 2.0**-53
-    )
+    bits = mix(mix(seed + counter * jnp.uint64(0x9E3779B97F4A7C15)) ^ seed)
+    one_to_two = lax.bitcast_convert_type((bits >> 12) | jnp.uint64(1023 << 52), jnp.float64)
+    return computed_once(one_to_two - (1 - 2.0**-53))
 
 
 def _normal(seed: Array, stream: Any, size: int) -> Array:
@@ -52,7 +51,7 @@ def _normal(seed: Array, stream: Any, size: int) -> Array:
     # The sine over half a turn has the law of the sine over a whole one, and a short series.
     angle = math.pi * (_uniform(seed, stream + 1, size) - 0.5)
     series = [(-1) ** k / math.factorial(2 * k + 1) for k in range(11)]
-    return radius * angle * polynomial(angle * angle, series)
+    return computed_once(radius * angle * polynomial(angle * angle, series))
 
 
 def _until_accepted(propose: _Proposal, seed: Array, size: int, *parameters: Array) -> Array:
@@ -80,12 +79,12 @@ def _parameter(value: Any, valid: Callable[[Array], Array], safe: float) -> tupl
 @_sized
 def uniform(key: Array, size: int) -> Array:
     """Uniform on (0, 1), ends excluded."""
-    return _uniform(_seed(key), 0, size)
+    return _uniform(seed_of(key), 0, size)
 
 
 @_sized
 def normal(key: Array, size: int) -> Array:
-    return _normal(_seed(key), 0, size)
+    return _normal(seed_of(key), 0, size)
 
 
 def _propose_gamma(seed: Array, stream: Array, size: int, d: Array) -> tuple[Array, Array]:
@@ -101,7 +100,7 @@ def _propose_gamma(seed: Array, stream: Array, size: int, d: Array) -> tuple[Arr
 def gamma(key: Array, shape: Any, size: int) -> Array:
     """Gamma with scale 1."""
     shape, usable = _parameter(shape, lambda shape: shape > 0, 1.0)
-    seed = _seed(key)
+    seed = seed_of(key)
     # Gamma(a) is Gamma(a + 1) U^(1/a). Drawing it so below shape 4 also keeps rejections rare.
     lifted = shape < 4
     draws = _until_accepted(_propose_gamma, seed, size, jnp.where(lifted, shape + 1, shape) - 1 / 3)
@@ -113,7 +112,7 @@ def gamma(key: Array, shape: Any, size: int) -> Array:
 def student_t(key: Array, df: Any, size: int) -> Array:
     """Bailey's (1994) polar form, which needs no rejection. ``df=1`` is the Cauchy."""
     df, usable = _parameter(df, lambda df: df > 0, 1.0)
-    seed = _seed(key)
+    seed = seed_of(key)
     radius = jnp.sqrt(df * jnp.expm1(-2 / df * log(_uniform(seed, 0, size))))
     return jnp.where(usable, radius * jnp.sin(math.pi * (_uniform(seed, 1, size) - 0.5)), jnp.nan)
 
@@ -121,7 +120,7 @@ def student_t(key: Array, df: Any, size: int) -> Array:
 @_sized
 def inverse_gaussian(key: Array, mean: Any, dispersion: Any, size: int) -> Array:
     """Variance dispersion · mean³, by Michael, Schucany and Haas (1976)."""
-    seed = _seed(key)
+    seed = seed_of(key)
     half = mean * dispersion * _normal(seed, 0, size) ** 2 / 2
     ratio = 1 + half + jnp.sqrt(half * (2 + half))  # the larger root, which does not cancel
     draws = mean * jnp.where(_uniform(seed, 2, size) * (1 + ratio) < ratio, 1 / ratio, ratio)
@@ -170,7 +169,7 @@ def _propose_poisson(seed: Array, stream: Array, size: int, mean: Array) -> tupl
 def poisson(key: Array, mean: Any, size: int) -> Array:
     """Inversion below a mean of 10, and transformed rejection from there on."""
     mean, usable = _parameter(jnp.broadcast_to(mean, (size,)), lambda mean: mean >= 0, 0.0)
-    seed, small = _seed(key), mean < 10
+    seed, small = seed_of(key), mean < 10
     low = jnp.where(small, mean, 0)
     counts = _invert(_uniform(seed, 0, size), exp(-low), lambda k: low * (1 / k))
     large = _until_accepted(_propose_poisson, seed, size, mean)
@@ -199,7 +198,7 @@ def binomial(key: Array, trials: Any, probability: Any, size: int) -> Array:
     chance, usable = _parameter(
         jnp.broadcast_to(probability, (size,)), lambda p: (p >= 0) & (p <= 1), 0.0
     )
-    seed, p = _seed(key), jnp.minimum(chance, 1 - chance)
+    seed, p = seed_of(key), jnp.minimum(chance, 1 - chance)
     small = n * p < 10
     low = jnp.where(small, p, 0)
     odds = low / (1 - low)

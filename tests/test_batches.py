@@ -1,0 +1,180 @@
+import os
+import subprocess
+import sys
+import warnings
+from concurrent.futures import ThreadPoolExecutor
+
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import manyfit as mf
+from manyfit.benchmark.workload import workload
+
+GAMMA = mf.IWLS("gamma")
+X, Y = workload("gamma", 3000, 20, 3)
+
+
+def test_a_fit_ignores_its_neighbours_the_batch_size_and_the_threads():
+    whole = mf.fit(GAMMA, X, Y, threads=1)
+    order = np.random.default_rng(0).permutation(3000)[:1001]
+    part = mf.fit(GAMMA, X[order], Y[order], threads=3)
+    alone = mf.fit(GAMMA, X[2999], Y[2999])
+    np.testing.assert_allclose(
+        [part.coef, part.se], [whole.coef[order], whole.se[order]], rtol=1e-12
+    )
+    np.testing.assert_allclose(alone.coef, whole.coef[2999], rtol=1e-12)
+    assert alone.coef.shape == (3,) and isinstance(whole.coef, np.ndarray)
+
+
+def test_a_shared_design_gives_the_fits_of_its_copies():
+    shared = mf.fit(GAMMA, X[0], Y)
+    copies = mf.fit(GAMMA, np.broadcast_to(X[0], X.shape), Y)
+    np.testing.assert_allclose([shared.coef, shared.se], [copies.coef, copies.se], atol=1e-11)
+
+
+def test_a_new_batch_size_or_prior_compiles_nothing():
+    class Counted(mf.BWLS):
+        @chex.assert_max_traces(n=1)
+        def solve(self, work):
+            return super().solve(work)
+
+    slopes = set()
+    for count, df, scale in [(1, 4, 1), (70, 2.5, 0.3), (3000, np.inf, np.float32(2))]:
+        fit = mf.fit(Counted("gamma", prior_df=df, prior_scale=scale), X[:count], Y[:count])
+        slopes.add(fit.coef[0, 1])
+    assert len(slopes) == 3
+
+
+def test_each_bad_data_set_fails_alone_with_its_cause():
+    x, y = X[:100].copy(), Y[:100].copy()
+    y[1, 0], y[2, 0], x[3, 0, 1], x[4, :, 2], x[5, :, 1] = np.nan, -1, np.inf, 2 * x[4, :, 1], 0
+
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        fit = mf.fit(GAMMA, x, y)
+
+    assert fit.status[:7].tolist() == [0, 5, 5, 5, 2, 2, 0]
+    assert fit.failures == {mf.Status.INVALID_DATA: 3, mf.Status.RANK_DEFICIENT: 2}
+    assert np.isnan(fit.coef[1:6]).all() and np.isnan(fit.se[1:6]).all()
+    np.testing.assert_array_equal(fit.coef[6:], mf.fit(GAMMA, X[6:100], Y[6:100]).coef)
+    assert len(caught) == 1 and caught[0].filename == __file__
+    assert "2 RANK_DEFICIENT" in str(caught[0].message)
+
+
+def test_too_few_rows_of_positive_weight_fail_that_data_set():
+    weights = np.ones((2, 20))
+    weights[1, 3:] = 0
+    with pytest.warns(mf.FitWarning):
+        fit = mf.fit(mf.OLS(), X[0], Y[0], weights)
+    assert fit.status.tolist() == [mf.Status.OK, mf.Status.TOO_FEW_OBSERVATIONS]
+
+
+@pytest.mark.parametrize("convert", [np.ndarray.tolist, np.int16, np.float32, jnp.asarray])
+def test_other_array_types_are_fitted_in_float64(convert):
+    x, y = np.round(9 * X[:5]), np.ceil(9 * Y[:5])
+    fit = mf.fit(GAMMA, convert(x), convert(y))
+    assert fit.coef.dtype == np.float64
+    np.testing.assert_array_equal(fit.coef, mf.fit(GAMMA, x, y).coef)
+
+
+@pytest.mark.parametrize(
+    ("estimator", "changes", "message"),
+    [
+        (GAMMA, {"y": Y[0, :19]}, "y must have shape"),
+        (GAMMA, {"X": X[:3], "y": Y[:4]}, "X has 3, y has 4"),
+        (GAMMA, {"X": X[0, :, 0]}, "X must have shape"),
+        (GAMMA, {"X": X[0, :3], "y": Y[0, :3]}, "X has 3 rows and 3 columns"),
+        (GAMMA, {"y": ["a"] * 20}, "y must hold real numbers"),
+        (GAMMA, {"offset": [1, 2]}, "offset must have shape"),
+        (GAMMA, {"weights": 3.5 - np.arange(20)}, r"weights\[4\]"),
+        (GAMMA, {"dtype": "float16"}, "dtype"),
+        (GAMMA, {"threads": 0}, "threads"),
+        (mf.IWLS("gama"), {}, "family 'gama'. Did you mean 'gamma'"),
+        (mf.IWLS("gamma", "logg"), {}, "link 'logg'. Did you mean 'log'"),
+        (mf.IWLS("gamma", "logit"), {}, "does not suit"),
+        (mf.IWLS("gamma", theta=2), {}, "theta belongs"),
+        (mf.BIWLS("gamma", prior_df=0), {}, "prior_df must be"),
+        (mf.BIWLS("gamma", prior_scale=np.nan), {}, "prior_scale must be"),
+        (mf.BIWLS("gamma", groups=[1, 2]), {}, "groups must hold a label per row"),
+        (mf.BIWLS("gamma", groups=[np.nan] * 20), {}, "missing label"),
+        (mf.BIWLS("poisson", groups=[1] * 20), {}, "groups cannot"),
+    ],
+)
+def test_a_callers_mistake_names_the_argument(estimator, changes, message):
+    with pytest.raises(ValueError, match=message):
+        mf.fit(estimator, **({"X": X[0], "y": Y[0]} | changes))
+
+
+def test_float32_is_close_and_hands_hard_data_sets_to_float64():
+    x, y = X[:200].copy(), Y[:200].copy()
+    x[0, :, 1] += 1e4
+    y[1] *= 1e-60
+    exact, rough = mf.fit(GAMMA, x, y), mf.fit(GAMMA, x, y, dtype="float32")
+    assert rough.coef.dtype == np.float32
+    assert (np.abs(rough.coef - exact.coef) / exact.se).max() < 1e-3
+    np.testing.assert_allclose(rough.coef[:2], exact.coef[:2], rtol=2e-7)
+
+
+def test_results_can_stay_on_the_device():
+    with jax.enable_x64(True):
+        x, y = jnp.asarray(X), jnp.asarray(Y)
+    fit = mf.fit(GAMMA, x, y, on_device=True)
+    assert isinstance(fit.coef, jax.Array) and isinstance(fit.status, jax.Array)
+    np.testing.assert_array_equal(fit.coef, mf.fit(GAMMA, X, Y).coef)
+
+
+def test_later_questions_are_not_answered_from_changed_arrays():
+    small, large = Y[0].copy(), np.tile(Y, (5, 1))
+    few, many = mf.fit(mf.WLS("gamma", "inverse"), X[0, :, :1], small), mf.fit(GAMMA, X[0], large)
+    small[:], large[:] = 1, 1
+    np.testing.assert_allclose(few.weights, np.mean(1 / Y[0]) ** -2)
+    with pytest.raises(ValueError, match="have been changed"):
+        _ = many.weights
+
+
+def test_calls_from_several_threads_agree_and_leave_jax_as_it_was():
+    with ThreadPoolExecutor(4) as pool:
+        parts = pool.map(lambda i: mf.fit(GAMMA, X[i::4], Y[i::4]).coef, range(4))
+        together = np.stack(list(parts), axis=1).reshape(3000, 3)
+    np.testing.assert_array_equal(together, mf.fit(GAMMA, X, Y).coef)
+    assert jnp.zeros(1).dtype == np.float32
+
+
+def test_import_is_light_and_several_devices_share_the_work():
+    script = """
+import sys, jax, numpy as np
+before = dict(jax.config.values)
+import manyfit as mf
+x, y = np.ones((9, 1)), np.random.default_rng(0).normal(size=(5000, 9))
+assert len(jax.devices()) == 2
+assert np.allclose(mf.fit(mf.OLS(), x, y).coef[:, 0], y.mean(axis=1), rtol=0, atol=1e-14)
+assert before == {key: jax.config.values[key] for key in before}
+heavy = {"pandas", "pyarrow", "formulaic", "matplotlib", "distributed", "optax", "scipy.stats"}
+assert not heavy & set(sys.modules), heavy & set(sys.modules)
+"""
+    environment = os.environ | {"JAX_NUM_CPU_DEVICES": "2", "JAX_PLATFORMS": "cpu"}
+    done = subprocess.run(
+        [sys.executable, "-c", script], env=environment, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize("shared", [False, True])
+def test_many_columns_agree_with_numpy(shared):
+    x, y = workload("gaussian", 5, 61, 23, shared)
+    fit = mf.fit(mf.OLS(), x, y)
+    np.testing.assert_allclose(fit.coef, (np.linalg.pinv(x) @ y[..., None])[..., 0], atol=1e-12)
+
+
+def test_the_arithmetic_chosen_for_gpus_gives_the_same_fits(monkeypatch):
+    expected = mf.fit(GAMMA, X[:9], Y[:9])
+
+    class Uncached(mf.IWLS):
+        pass
+
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    fit = mf.fit(Uncached("gamma"), X[:9], Y[:9])
+    np.testing.assert_allclose([fit.coef, fit.se], [expected.coef, expected.se], atol=1e-12)

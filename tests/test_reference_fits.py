@@ -1,0 +1,48 @@
+"""Every linear and generalised linear case: alone, among ordinary data sets, and in pure form."""
+
+import numpy as np
+import pytest
+from reference import assert_matches, cases, glm_estimator
+
+import manyfit as mf
+
+CASES = cases("ols", "wls", "glm")
+pytestmark = pytest.mark.filterwarnings("ignore::manyfit.FitWarning")
+
+
+def check(case, fit, row=()):
+    keys = ("coef", "se", "dispersion", "deviance", "df_resid")
+    got = {key: getattr(fit, key) for key in keys} | fit.extra
+    got = {key: np.asarray(value)[row] for key, value in got.items()}
+    assert_matches(case, fit.status[row], got | {"sigma": np.sqrt(got["dispersion"])})
+    if case["expect"]["status"] != "ok":
+        assert np.isnan(got["coef"]).all() and np.isnan(got["se"]).all()
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_alone_and_among_ordinary_data_sets(name):
+    case, rng = CASES[name], np.random.default_rng(0)
+    estimator, (n, p) = glm_estimator(case), case["X"].shape
+    known = {key: case[key] for key in ("weights", "offset") if case[key] is not None}
+    check(case, mf.fit(estimator, case["X"], case["y"], **known))
+
+    x = 0.1 * rng.normal(size=(70, n, p))
+    x[..., 0] = 1
+    top = 1 if case["model"].get("family") == "binomial" else 20
+    y = top * rng.uniform(0.1, 0.6, (70, n))
+    known = {key: np.tile(value, (70, 1)) for key, value in known.items()}
+    without = mf.fit(estimator, x, y, **known)
+    x[37], y[37] = case["X"], case["y"]
+    together = mf.fit(estimator, x, y, **known)
+
+    check(case, together, 37)
+    np.testing.assert_array_equal(np.delete(together.coef, 37, 0), np.delete(without.coef, 37, 0))
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_pure_form(name):
+    case = CASES[name]
+    check(
+        case,
+        glm_estimator(case).fit(mf.Data(case["X"], case["y"], case["weights"], case["offset"])),
+    )
