@@ -7,6 +7,7 @@ import os
 import subprocess
 import sys
 import tempfile
+import timeit
 from pathlib import Path
 
 import numpy as np
@@ -51,16 +52,14 @@ def compare(n, path, repeats):
             [sys.executable, *arguments], check=True, capture_output=True, env=environment
         )
 
-    own, peer = seconds(ours, repeats), seconds(theirs, repeats)
+    own, peer = seconds(ours, repeats), min(timeit.repeat(theirs, number=1, repeat=repeats))
     np.testing.assert_allclose(found["ours"], found["theirs"][found["ours"].index], atol=1e-4)
     report(f"mf.fit, {n:,} rows ({own * 1000:,.1f} ms)", peer / own, 1)
 
     pyarrow.csv.write_csv(pa.Table.from_pandas(frame), path)
     fit = ["from manyfit.cli import main; main()", "fit", path, "-f", FORMULA, "--family", "gamma"]
-    own, peer = (
-        seconds(lambda: command("-c", *fit), 1),
-        seconds(lambda: command("-c", PEER, path), 1),
-    )
+    own = seconds(lambda: command("-c", *fit), 1)
+    peer = timeit.timeit(lambda: command("-c", PEER, path), number=1)  # it has nothing to compile
     report(f"manyfit fit, {n:,} rows, compiled code cached ({own:.2f} s)", peer / own)
 
 

@@ -137,6 +137,9 @@ def test_any_name_can_be_a_column(df):
     named = df.rename(columns={"a": "dose (mg)", "z": "Sepal.Length", "w": "power", "k": "C"})
     formula = "y ~ log(`dose (mg)`) + exp(Sepal.Length) + power(power, 2) + C(C) + Q('dose (mg)')"
     assert_allclose(design(formula, named), design("y ~ log(a)+exp(z)+I(w**2)+C(k)+a", df))
+    named = df.rename(columns={"a": "yield", "z": "class"}).assign(t=pd.to_datetime(df.k, unit="D"))
+    found = design("yield ~ class + log(yield) + sqrt(`yield`) + t.dt.day", named)
+    assert_allclose(found, design("a ~ z + log(a) + sqrt(a) + I(k + 1)", df))
 
 
 def test_dot_leaves_out_weights_and_offset(df):
@@ -197,6 +200,11 @@ def spoil(column, value, row=4):
         ("a + z", None, {}, "has the form"),
         ("y + a ~ z", None, {}, "one response"),
         ("y ~ y + a", None, {}, "both sides"),
+        ("y ~ . - ww", None, {}, "no column 'ww'"),
+        ("y ~ a + a^2", None, {}, r"write I\(a \*\* 2\)"),
+        ("y ~ my-a", lambda df: df.assign(**{"my-a": 1}), {}, "as `my-a`"),
+        ("y ~ a", lambda df: df.assign(a=[[1]] * N), {}, "neither numbers nor labels"),
+        ("y ~ Intercept", lambda df: df.assign(Intercept=df.a), {}, "2 coefficients would be"),
         ("y ~ 0", None, {}, "no terms"),
         ("b ~ a", None, {}, "3 categories"),
     ],

@@ -1,6 +1,7 @@
 """From a formula's variables to the columns of X, for the fitted rows and for new ones."""
 
 import itertools
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -36,6 +37,9 @@ def design_columns(terms: list[Term], variables: list[Variable]) -> list[Column]
             columns.append(Column(name, multiplier, [(i, k, table) for i, _, k, table in chosen]))
             if len(columns) > _MOST_COLUMNS:
                 raise ValueError(f"The formula makes more than {_MOST_COLUMNS:,} columns.")
+    for name, count in Counter(column.name for column in columns).most_common(1):
+        if count > 1:
+            raise ValueError(f"{count} coefficients would be named {name!r}. Rename a column.")
     return columns
 
 

@@ -72,8 +72,9 @@ class Expression:
             with np.errstate(all="ignore"):  # a value outside a domain becomes a status
                 return stateful_eval(self.code, names, None, state, None)
         except Exception as error:  # the user's code can raise anything
+            reason = str(error).rstrip(".")
             hint = " A power is written **, not ^." if "^" in self.code else ""
-            raise ValueError(f"{self.text} cannot be evaluated: {error}.{hint}") from error
+            raise ValueError(f"{self.text} cannot be evaluated: {reason}.{hint}") from error
 
 
 def _for_arithmetic(values: pd.Series) -> pd.Series:
@@ -125,6 +126,10 @@ class _Resolver(ast.NodeTransformer):
         node.value = self._column(node.value, verbatim=True) or self.visit(node.value)
         return node
 
+    def visit_Lambda(self, node: ast.Lambda) -> ast.expr:
+        self.found.separable = False
+        return node  # its names are its own
+
     def visit_Subscript(self, node: ast.Subscript) -> ast.AST:
         self.found.separable = False
         return self.generic_visit(node)
@@ -157,10 +162,9 @@ class _Resolver(ast.NodeTransformer):
         elif name in self.namespace and name not in FUNCTIONS:
             self.found.borrowed[name] = self.namespace[name]
         elif name not in FUNCTIONS and not hasattr(builtins, name):
-            hint = nearest(name, FUNCTIONS)
-            for column_name in self.source.names:
-                if column_name.replace(" ", "") == self.found.text.replace(" ", ""):
-                    hint = f" For the column of that name, write {quoted(column_name)}."
+            hint = " Categories are written C()." if name == "factor" else nearest(name, FUNCTIONS)
+            if self.found.text in self.source:
+                hint = f" For the column of that name, write {quoted(self.found.text)}."
             raise ValueError(f"Unknown function {name!r} in {self.found.text}.{hint}")
         node.args = [self._operand(arg, name == "C" and not i) for i, arg in enumerate(node.args)]
         node.keywords = [self.visit(keyword) for keyword in node.keywords]

@@ -235,10 +235,14 @@ class TextFile(Source):
     def _as_numbers(self, name: str) -> Any:
         """The column as numbers, or None if some cell is not one."""
         if name not in self._numbers:
-            try:
-                self._numbers[name] = pc.cast(self._plain(name), pa.float64())
-            except pa.ArrowInvalid:
-                self._numbers[name] = None
+            cells, numbers = self._cells[self.names.index(name)], None
+            if self._separator == "," and not self._decimal:
+                numbers = _cast(cells)  # the usual case, where there is nothing to judge
+            # Words are common too, and one is enough to rule the column out.
+            first = cells[:1].to_pylist()
+            if numbers is None and not any(map(_is_word, first)):
+                numbers = _cast(self._plain(name))
+            self._numbers[name] = numbers
         return self._numbers[name]
 
     def read(self, name: str, verbatim: bool) -> pd.Series:
@@ -306,6 +310,17 @@ class TextFile(Source):
                 f"The last row of {self._path}, on {self.where(self.size - 1)}, seems to hold "
                 f"totals or averages. Delete it if it does. {_AS_IS}"
             )
+
+
+def _cast(cells: Any) -> Any:
+    try:
+        return pc.cast(cells, pa.float64())
+    except pa.ArrowInvalid:
+        return None
+
+
+def _is_word(cell: str) -> bool:
+    return cell.isalpha() and cell not in _MISSING_NUMBER and not re.fullmatch(PLAIN_NUMBER, cell)
 
 
 def _proves(cells: Any, mark: str) -> bool:

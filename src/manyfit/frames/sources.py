@@ -1,6 +1,7 @@
 """Named columns from any kind of data frame, checked for text that was meant as numbers."""
 
 import os
+import re
 from collections import Counter
 from collections.abc import Mapping
 from typing import Any
@@ -53,16 +54,23 @@ class Source:
     def column(self, name: str, verbatim: bool = False) -> pd.Series:
         """Text comes back as a categorical. Unless ``verbatim``, it must not be mostly numbers."""
         self.require(name)
-        values = self.read(name, verbatim)
+        return self._typed(name, self.read(name, verbatim), verbatim)
+
+    def _typed(self, name: str, values: pd.Series, verbatim: bool) -> pd.Series:
         if is_object_dtype(values.dtype):
             kind = infer_dtype(values, skipna=True)
             if kind in _NUMERIC_OBJECTS:
-                return values if verbatim and kind == "integer" else pd.to_numeric(values)
+                return values.convert_dtypes() if kind == "integer" else pd.to_numeric(values)
             if kind == "boolean":
                 return values.astype("boolean")
         elif not is_string_dtype(values.dtype) or isinstance(values.dtype, pd.CategoricalDtype):
             return values
-        values = as_factor(values)
+        try:
+            values = as_factor(values)
+        except TypeError as error:
+            raise ValueError(
+                f"Column {name!r} holds neither numbers nor labels: {error}."
+            ) from None
         if not verbatim:
             self._refuse_numbers(name, values)
         return values
@@ -72,16 +80,20 @@ class Source:
         return int(np.argmax(words))
 
     def _refuse_numbers(self, name: str, values: pd.Series) -> None:
+        if not re.search("[0-9]", "".join(map(str, values.cat.categories.tolist()))):
+            return
         codes = values.cat.codes.to_numpy()
         text = pd.Series(values.cat.categories.astype(str), dtype="string[pyarrow]").str.strip()
         counts = np.bincount(codes[codes >= 0], minlength=len(text))
         plain = text.str.fullmatch(PLAIN_NUMBER).to_numpy(bool)
         numeric = plain | text.str.fullmatch(_NUMBER_LIKE).to_numpy(bool)
         escape = f"or write C({quoted(name)}) if its values are categories."
-        if len(text) and plain.all():
+        if plain.all():
             raise ValueError(f"Column {name!r} holds numbers as text. Convert it, {escape}")
         # Dates and measurements with units: nearly every row would be a category of its own.
-        scattered = 2 * text.str.contains("[0-9]").sum() > max(counts.sum(), 4)
+        scattered = 2 * text.str.contains("^[^A-Za-z0-9]?[0-9]|[0-9][.,][0-9]").sum() > max(
+            counts.sum(), 4
+        )
         if numeric.sum() > 1 or 2 * counts[numeric].sum() >= max(counts.sum(), 1) or scattered:
             row = self._first_word(name, (codes >= 0) & ~plain[codes])
             raise ValueError(
@@ -96,9 +108,9 @@ class Source:
                 f"{argument} must be a column name or hold a value for each of the "
                 f"{self.size:,} rows, but has shape {np.shape(values)}."
             )
-        if isinstance(values, pd.Series):
-            return values.reset_index(drop=True)
-        return pd.Series(values if np.ma.isMaskedArray(values) else np.asarray(values))
+        if not (isinstance(values, pd.Series) or np.ma.isMaskedArray(values)):
+            values = np.asarray(values)
+        return self._typed(argument, pd.Series(values).reset_index(drop=True), verbatim=True)
 
 
 class PandasSource(Source):
