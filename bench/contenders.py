@@ -1,4 +1,4 @@
-"""manyfit and its peers, each as a function from NumPy arrays to NumPy coefficients.
+"""manyfit and its peers, each as a function from arrays to NumPy coefficients.
 
 Run as a script it times one of them and prints JSON. Each gets a process of its own, because
 importing one peer can change the settings of another.
@@ -8,18 +8,20 @@ import json
 import sys
 import warnings
 
+import jax
 import numpy as np
 
 from manyfit.benchmark.workload import elapsed, seconds, workload
 
 THETA = 2.0  # of the negative binomial workload
+LOOPS = ("statsmodels", "glum", "rustystats")
 
 
 def manyfit(family, method="IWLS"):
     import manyfit as mf
 
     estimator = getattr(mf, method)(family, theta=THETA if family == "negative_binomial" else None)
-    return lambda x, y: mf.fit(estimator, x, y).coef
+    return lambda x, y: np.asarray(mf.fit(estimator, x, y, on_device=isinstance(x, jax.Array)).coef)
 
 
 def biwls(family):
@@ -76,7 +78,6 @@ def rustystats(family):
 
 def glmax(family, fitter="IRLSFitter"):
     import glmax
-    import jax
 
     if family == "negative_binomial":
         raise NotImplementedError("it cannot hold theta fixed")
@@ -87,7 +88,7 @@ def glmax(family, fitter="IRLSFitter"):
         "poisson": glmax.Poisson(),
         "binomial": glmax.Binomial(),
     }[family]
-    solver = getattr(glmax, fitter)(tol=1e-8)
+    solver = getattr(glmax, fitter)(tol=1e-8, max_iter=100)
 
     @jax.jit
     def fit(x, y):
@@ -109,14 +110,13 @@ def pytorch(family):
 
     if family != "gamma":
         raise NotImplementedError("it is written for the gamma family only")
-    device = "cuda" if torch.cuda.is_available() else "cpu"
 
     def solve(x, weights, score):
         factor = torch.linalg.cholesky_ex((x * weights).mT @ x).L
         return torch.cholesky_solve(x.mT @ score, factor)
 
     def block(x, y):
-        x, y = torch.from_numpy(x).to(device), torch.from_numpy(y).to(device)[..., None]
+        x, y = torch.from_dlpack(x), torch.from_dlpack(y)[..., None]
         coef = solve(x, 1.0, y.log())
         for _ in range(50):
             ratio = y * (-(x @ coef)).exp()
@@ -126,7 +126,9 @@ def pytorch(family):
         return coef[..., 0].cpu().numpy()
 
     def fit(x, y):
-        size = max(1, 2**17 // x[0].size) if device == "cpu" else len(y)
+        if isinstance(x, jax.Array):
+            return block(x, y)
+        size = max(1, 2**17 // x[0].size)
         parts = range(0, len(y), size)
         return np.concatenate([block(x[i : i + size], y[i : i + size]) for i in parts])
 
@@ -140,12 +142,15 @@ def time_one(name, family, count, n, p, shared=False):
         fit = globals()[name](family)
     except (ImportError, NotImplementedError) as reason:
         return {"skipped": str(reason)}
-    if name in ("statsmodels", "glum", "rustystats"):
+    if name in LOOPS:
         # A loop's rate does not depend on the batch, so it gets as many as take a third of a second.
         count = max(8, int(4 / 3 / seconds(lambda: fit(x[:4], y[:4]), 1)))
-    elif name.startswith("glmax"):
+    elif name.startswith("glmax") and jax.default_backend() == "cpu":
         count = max(8, count // 8)
     x, y = x if shared else x[:count], y[:count]
+    if name not in LOOPS and jax.default_backend() != "cpu":
+        with jax.enable_x64(True):
+            x, y = jax.device_put((x, y))
     answers = []
     first = elapsed(lambda: answers.append(fit(x, y)))
     each = seconds(lambda: fit(x, y))

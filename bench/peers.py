@@ -1,7 +1,8 @@
 """IWLS beside statsmodels, glum, rustystats, glmax and batched PyTorch, on the same data.
 
-Usage: python bench/peers.py [FAMILY[:NxP] ...]. Everything runs on one core, in float64, NumPy in
-and out. Only manyfit's time includes a status, and only its and rustystats' standard errors.
+Usage: python bench/peers.py [FAMILY[:NxP] ...]. Everything runs in float64: on one core with NumPy
+in and out, or on a GPU with the data on the device. Only manyfit's time includes a status, and
+only its and rustystats' include standard errors.
 """
 
 import json
@@ -10,16 +11,19 @@ import subprocess
 import sys
 from pathlib import Path
 
+import jax
 import numpy as np
 from common import report
 
 SHAPES = {"100x4": 5, "1000x10": 3, "2000x30": 2}  # with the gamma's target at each
 PEERS = ["statsmodels", "glum", "rustystats", "glmax", "glmax_newton"]
 FAMILIES = ["gamma", "poisson", "binomial", "gaussian", "inverse_gaussian", "negative_binomial"]
+os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # the contenders share any GPU
+ON_GPU = jax.default_backend() != "cpu"
 
 
 def run(name, family, n, p, shared=False, cores=1):
-    count = max(8, 2**24 // (n * p))
+    count = max(8, 2 ** (28 if ON_GPU else 24) // (n * p))
     limits = dict.fromkeys(["OMP_NUM_THREADS", "RAYON_NUM_THREADS", "MANYFIT_THREADS"], str(cores))
 
     def pin():
@@ -57,6 +61,15 @@ def compare(family, shape):
         agreed &= bool(gap < 1e-3)
         rates[name] = peer["rate"]
 
+    if ON_GPU:
+        for name, target in {"glmax": 25, "pytorch": 3}.items():
+            if name in rates:
+                report(
+                    f"  against {name}",
+                    ours["rate"] / rates[name],
+                    target if shape == "100x4" else 2,
+                )
+        return agreed
     if fastest := max(rates.keys() & PEERS, key=rates.get, default=None):
         target = SHAPES.get(shape, 2) if family == "gamma" else 2
         report(f"  against the fastest peer, {fastest}", ours["rate"] / rates[fastest], target)

@@ -12,8 +12,9 @@ def bench(*arguments):
 
 def test_it_writes_a_table_json_and_a_plot(tmp_path):
     done = bench(
-        "--method", "ols", "--shape", "15x2", "--batch", 1, "--batch", 300, "--precision", "float32",
-        "--json", tmp_path / "new" / "b.json", "--plot", tmp_path / "b.svg",
+        "--method", "ols", "--shape", "15x2", "--batch", 1, "--batch", 300,
+        "--precision", "float32", "--json", tmp_path / "new" / "b.json",
+        "--plot", tmp_path / "b.svg",
     )  # fmt: skip
     assert done.returncode == 0, done.stderr
     content = json.loads((tmp_path / "new" / "b.json").read_text())

@@ -50,7 +50,7 @@ def measure(
     precision: str,
     bandwidth: float,
 ) -> Iterator[Rate]:
-    """On a CPU the data are NumPy arrays. On a GPU they are on the device, and so are the results."""
+    """On a CPU the data are NumPy arrays. On a GPU they and the results are on the device."""
     arrays = [
         array.astype(precision, copy=False) for array in workload(family, max(batches), *shape)
     ]

@@ -12,7 +12,7 @@ from manyfit.core.numerics import computed_once, dot, epsilon, rounding
 from manyfit.core.status import DOUBTFUL, Status, when
 from manyfit.core.value import Value
 
-_MOST_SWEPT = 16  # beyond this many columns a library call per matrix is the quicker inverse
+_MOST_SWEPT = 8  # beyond this many columns a library call per matrix is the quicker inverse
 _MOST_SHARED_PRODUCTS = 2**23
 _MOST_FUSED = 8  # beyond this a GPU reduction over all the products runs out of registers
 

@@ -34,7 +34,7 @@ def table(rates: Sequence[Rate], family: str, hardware: dict[str, Any]) -> Table
     ]
     note = (
         "Peak memory includes the data. Bandwidth is the share of the measured "
-        f"{in_bytes(hardware['bandwidth_bytes_per_second'])}/s, counting each data set as read once."
+        f"{in_bytes(hardware['bandwidth_bytes_per_second'])}/s, counting X and y as read once."
     )
     breaks = [i for i in range(1, len(rates)) if rates[i][1:4] != rates[i - 1][1:4]]
     header += ["peak memory", "bandwidth", "failed"]
