@@ -128,6 +128,8 @@ def test_settings_reach_the_methods_that_take_them():
     assert list(found.values()) == [
         mf.OLS(), mf.BWLS("gamma", prior_df=8), mf.BIWLS("gamma", "sqrt", prior_df=np.inf),
     ]  # fmt: skip
+    assert estimators(["ols"], {}, defaults={"family": "gamma"}) == {"ols": mf.OLS()}
+    assert estimators(["wls"], {}, defaults={"family": "gamma"}) == {"wls": mf.WLS("gamma")}
     assert settings("a=[x, 'log(z)', -1], b={x: 0.5}, c=false, d=two words, e=[log(z), w]") == {
         "a": ["x", "log(z)", -1], "b": {"x": 0.5}, "c": False, "d": "two words",
         "e": ["log(z)", "w"],

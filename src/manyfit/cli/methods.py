@@ -13,8 +13,14 @@ _METHOD = re.compile(r"\s*([\w-]+)\s*(?:\(((?:[^()]|\([^()]*\))*)\))?\s*(?:,|$)"
 _WORDS = {"true": True, "false": False, "none": None, "inf": float("inf")}
 
 
-def estimators(methods: Sequence[str], shared: Mapping[str, Any]) -> dict[str, Estimator]:
-    """Each of the ``shared`` settings goes to every method that takes it and lacks its own."""
+def estimators(
+    methods: Sequence[str], shared: Mapping[str, Any], defaults: Mapping[str, Any] | None = None
+) -> dict[str, Estimator]:
+    """Each of the ``shared`` settings goes to every method that takes it and lacks its own.
+
+    So do the ``defaults``, but it is no mistake if no method takes one.
+    """
+    offered = {**(defaults or {}), **shared}
     built, taken = {}, {"family"} if shared.get("family") == "gaussian" else set()
     for text in methods:
         if not text.strip() or _METHOD.sub("", text):
@@ -25,7 +31,7 @@ def estimators(methods: Sequence[str], shared: Mapping[str, Any]) -> dict[str, E
         for name, own in _METHOD.findall(text):
             known = settings_of(name)
             taken |= set(known)
-            chosen = {key: value for key, value in shared.items() if key in known} | settings(own)
+            chosen = {key: value for key, value in offered.items() if key in known} | settings(own)
             if known.get("family") and "family" not in chosen:
                 raise ValueError(f"The method {name!r} needs --family, such as --family gamma.")
             built[f"{name}({own.strip()})" if own.strip() else name] = build(name, chosen)
