@@ -2,7 +2,7 @@ import jax
 import numpy as np
 import pytest
 import statsmodels.api as sm
-from scipy import stats
+from scipy import optimize, special, stats
 from statsmodels.stats.diagnostic import het_breuschpagan
 from statsmodels.stats.stattools import durbin_watson
 
@@ -186,7 +186,13 @@ def test_units_row_order_coding_and_idle_rows_change_nothing():
     close(got["numbers"][0][0], peer.f_test(np.eye(3)[1:]).pvalue, rtol=1e-5)
     shape = w[:n] * n / peer.deviance
     close(got["loglik"][3], stats.gamma.logpdf(y[:n], shape, scale=peer.mu / shape).sum())
-    uniform = stats.gamma.cdf(y[:n], w[:n] / peer.scale, scale=peer.mu * peer.scale / w[:n])
+
+    def score(shape):
+        expected = w[:n] @ (np.log(w[:n] * shape) - special.digamma(w[:n] * shape))
+        return expected - peer.deviance / 2 * n / (n - 3)
+
+    shape = w[:n] * optimize.brentq(score, 0.1, 100)
+    uniform = stats.gamma.cdf(y[:n], shape, scale=peer.mu / shape)
     close(got["numbers"][6][0], stats.kstest(uniform, "uniform").statistic, rtol=1e-6)
 
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from manyfit import inference
 from manyfit.api.inference import Inference
+from manyfit.core.checks import check_count
 from manyfit.estimators.bayes import group_codes
 from manyfit.inference.distributions import Test
 from manyfit.scenarios import analyses
@@ -83,5 +84,7 @@ class Diagnostics(Inference):
         return self._simulated(analyses.chi_square_test, bins=bins, resamples=resamples, seed=seed)
 
     def _simulated(self, test: Any, **settings: Any) -> Test:
+        check_count("resamples", settings["resamples"], least=1)
+        check_count("bins", settings.get("bins"), least=2, words=[None])
         more = analyses.working_numbers(self.estimator, *self._data.unchecked.x.shape[-2:])
         return self._compute(test, more_numbers=more, **settings)

@@ -43,8 +43,9 @@ class Result(Diagnostics):
     def _described(self, level: float, cov: str) -> summary.Described:
         level, measures = check_level(level), {}
         if self._alone and self.ok:
-            found = self._overview(cov) | {"dispersion": self.dispersion, "deviance": self.deviance}
-            found |= {"df_resid": self.df_resid, **self.extra}
+            own = {"dispersion": self.dispersion, "deviance": self.deviance, **self.extra}
+            found = {name: value for name, value in own.items() if not np.isnan(value).any()}
+            found |= {"df_resid": self.df_resid, **self._overview(cov)}
             measures = {name: float(value) for name, value in found.items() if np.ndim(value) == 0}
         columns = self._columns(level, cov)
         status, n = np.asarray(self.status), self._data.unchecked.x.shape[-2]

@@ -11,7 +11,7 @@ from manyfit.core.numerics import dot, epsilon
 from manyfit.inference.fitted import Fitted
 from manyfit.inference.kinds import Kind, Unavailable
 from manyfit.models.bayes import BayesCriterion
-from manyfit.models.counts import CountEquations
+from manyfit.models.centring import CountEquations
 
 COVARIANCES = ("model", "hc0", "hc1", "hc2", "hc3")
 
@@ -42,7 +42,7 @@ def factored(fitted: Fitted, cov: str = "model") -> Covariance:
     check_choice("cov", cov, COVARIANCES)
     if cov != "model":
         return _sandwich(fitted, cov)
-    if fitted.kind is not Kind.MAXIMUM:
+    if not fitted.classical:
         return Covariance(fitted.detail("cov"))
     factor = fitted.information
     inner = fitted.checked(fitted.dispersion * factor.basis_inverse, factor.status)
@@ -102,7 +102,7 @@ def _bayes_equations(fitted: Fitted) -> tuple[Array, Factor, Array]:
     prior, scale = fitted.prior, fit.extra["prior_scale"]
     rate = 0 * prior.rate if prior.groups.pooled else prior.rate
     if fitted.model.family.discrete:
-        at = CountEquations(likelihood, rate, scale).local(fitted.eta, fit.coef, None)
+        at = CountEquations.of(likelihood, rate, scale).local(fitted.eta, fit.coef, None)
         curvature = at.curvature
     else:
         criterion = BayesCriterion(likelihood, prior.replace(rate=rate), scale)

@@ -100,6 +100,11 @@ class Fitted:
         return when(doubted & (self.fit.status == Status.OK), DOUBTFUL)
 
     @property
+    def classical(self) -> bool:
+        """Whether the estimator's own covariance is the dispersion over X'WX."""
+        return self.kind is Kind.MAXIMUM and not hasattr(self.estimator, "error_cov")
+
+    @property
     def df(self) -> Any:
         """The degrees of freedom of t and F, which are infinite if the dispersion is known."""
         return math.inf if self.estimator.fixed_dispersion else self.fit.df_resid

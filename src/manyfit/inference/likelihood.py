@@ -118,19 +118,39 @@ def r2(fitted: Fitted) -> Array:
     return jnp.where(whole > 0, 1 - left / whole, jnp.nan)
 
 
-def gamma_shape(fitted: Fitted) -> Shape:
-    """The maximum-likelihood shape of a gamma response, with the fitted means held fixed."""
-    if not isinstance(fitted.model.family, Gamma):
-        raise Unavailable("The shape belongs to the gamma and exponential families.")
-    rows, weight, loss = fitted.rows, fitted.known_weights, total(fitted.terms.loss)
+def _shape_for(fitted: Fitted, loss: Array) -> Shape:
+    """The gamma shape at which half the deviance is expected to be ``loss``."""
+    rows, weight = fitted.rows, fitted.known_weights
 
-    def curve(shape: Array) -> Curve:
-        return Curve.of(lambda shape: total(rows.mask(_gamma_constant(weight * shape))), shape)
+    def constant(shape: Array) -> Array:
+        if rows.weights is None:
+            return rows.count * _gamma_constant(shape)
+        return total(rows.mask(_gamma_constant(weight * shape)))
 
     # The score is nearly linear in 1/shape: its slope runs from n/2 to n.
     def newton(_: int, state: tuple[Array, Array]) -> tuple[Array, Array]:
-        shape, at = state[0], curve(state[0])
+        shape, at = state[0], Curve.of(constant, state[0])
         return shape / (1 + (at.slope - loss) / (shape * at.bend)), at.bend
 
     shape, bend = lax.fori_loop(0, 7, newton, (rows.count / (2 * loss), loss))
     return Shape(jnp.where(loss == 0, jnp.inf, shape), 1 / jnp.sqrt(-bend))
+
+
+def gamma_shape(fitted: Fitted) -> Shape:
+    """The maximum-likelihood shape of a gamma response, with the fitted means held fixed."""
+    if not isinstance(fitted.model.family, Gamma):
+        raise Unavailable("The shape belongs to the gamma and exponential families.")
+    return _shape_for(fitted, total(fitted.terms.loss))
+
+
+def likelihood_dispersion(fitted: Fitted) -> Array:
+    """That of the fitted distribution: by maximum likelihood, with n - p in place of n.
+
+    Pearson's estimate is so noisy for a skewed response that a test of fit would reject too often.
+    """
+    if fitted.estimator.fixed_dispersion:
+        return fitted.dispersion
+    loss = total(fitted.terms.loss) / fitted.fit.df_resid
+    if isinstance(fitted.model.family, Gamma):
+        return 1 / _shape_for(fitted, loss * fitted.rows.count).estimate
+    return 2 * loss

@@ -39,10 +39,9 @@ def overview(fitted: Fitted, cov: str = "model") -> dict[str, Any]:
 def plot_data(fitted: Fitted) -> dict[str, Any]:
     """What the diagnostic plots show, for each row."""
     found = {"used": fitted.used, "fitted": predict(fitted)}
+    found["pearson"] = residuals(fitted, "pearson") / jnp.sqrt(fitted.dispersion)
     if fitted.has_distribution:
         found["quantile"] = residuals(fitted, "quantile")
-    else:
-        found["pearson"] = residuals(fitted, "pearson") / jnp.sqrt(fitted.dispersion)
     if "prior_df" in fitted.fit.extra:
         found["bayes_weights"] = bayes_weights(fitted)
     elif hasattr(fitted.estimator, "psi") and fitted.kind is Kind.ROBUST:

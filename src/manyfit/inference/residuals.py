@@ -14,6 +14,7 @@ from manyfit.inference.covariance import slack
 from manyfit.inference.distributions import beta_cdf, gamma_cdf, inverse_gaussian_cdf
 from manyfit.inference.fitted import Fitted
 from manyfit.inference.kinds import Kind
+from manyfit.inference.likelihood import likelihood_dispersion
 from manyfit.inference.prediction import predict
 from manyfit.models.counts import saturated_log_mass
 from manyfit.models.families import (
@@ -89,7 +90,7 @@ def probability_transform(fitted: Fitted) -> Array:
     """
     family, rows = fitted.distribution("a fitted distribution"), fitted.likelihood.rows
     y, mu, weight = rows.y, fitted.mu, fitted.known_weights
-    precision = weight / fitted.dispersion
+    precision = weight / likelihood_dispersion(fitted)
     if isinstance(family, Gaussian):
         return special.ndtr((y - mu) * jnp.sqrt(precision))
     if isinstance(family, Gamma):

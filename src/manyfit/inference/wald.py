@@ -58,7 +58,7 @@ def overall_statistic(fitted: Fitted, cov: str = "model") -> tuple[Array, Array]
     fitted.refuse("an overall F test", Kind.SELECTED, Kind.CUSTOM, remedy=remedy)
     coef, (has_intercept, level) = fitted.fit.coef, fitted.intercept
     df = len(coef) - has_intercept.astype(coef.dtype)
-    if fitted.kind is Kind.MAXIMUM and cov == "model":
+    if fitted.classical and cov == "model":
         # As a sum of squares it needs no inverse, however ill-conditioned X is.
         eta, weights = fitted.eta, fitted.terms.expected
         centre = jnp.where(has_intercept, total(weights * eta) / total(weights), 0)

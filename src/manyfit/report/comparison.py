@@ -1,6 +1,7 @@
 """Several fits to one data set, side by side."""
 
 from dataclasses import dataclass
+from itertools import compress
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -36,7 +37,9 @@ class Comparison:
     def table(self) -> Table:
         fits = list(self.fits.values())
         rows: list[list[Any]] = []
-        for term in dict.fromkeys(term for fit in fits for term in fit.terms):
+        for term in dict.fromkeys(
+            term for fit in fits for term in compress(fit.terms, fit.selected)
+        ):
             estimates, errors = zip(*(_cells(fit, term) for fit in fits), strict=True)
             rows += [[term, *estimates], ["", *errors]]
         coefficients, statistics = len(rows), [fit.statistics for fit in fits]
@@ -81,7 +84,7 @@ class Comparison:
 
 
 def _cells(fit: Described, term: str) -> tuple[Number | None, Number | None]:
-    if term not in fit.terms or fit.status != Status.OK:
+    if term not in compress(fit.terms, fit.selected) or fit.status != Status.OK:
         return None, None
     estimate, se = (fit.columns[name][fit.terms.index(term)] for name in ("estimate", "std_error"))
     return Number(figure(estimate, 5), estimate), None if np.isnan(se) else Number(

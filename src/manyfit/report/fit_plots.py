@@ -26,8 +26,10 @@ def _scatter(axes: "Axes", x: np.ndarray, y: np.ndarray, rows: np.ndarray, odd: 
 
 
 def _residual_name(values: _Values) -> tuple[str, np.ndarray]:
-    kind = "quantile" if "quantile" in values else "pearson"
-    return "Quantile residual" if kind == "quantile" else "Scaled Pearson residual", values[kind]
+    # Counts that are not whole numbers have no quantile residuals.
+    if "quantile" in values and np.isfinite(values["quantile"]).all():
+        return "Quantile residual", values["quantile"]
+    return "Scaled Pearson residual", values["pearson"]
 
 
 def _residuals(axes: "Axes", values: _Values) -> None:

@@ -3,13 +3,14 @@
 import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import zip_longest
+from itertools import compress, zip_longest
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from manyfit.core.estimator import Estimator
 from manyfit.core.status import Status
+from manyfit.inference.kinds import Kind, kind_of
 from manyfit.report.tables import Number, Table, figure, printable
 
 if TYPE_CHECKING:
@@ -100,6 +101,13 @@ class Described(NamedTuple):
         return {name: found[name] for name in (*MEASURE_NAMES, *found) if name in found}
 
     @property
+    def selected(self) -> np.ndarray:
+        """Whether each term is in the model: a selection leaves the rest at exactly zero."""
+        if kind_of(self.estimator) is not Kind.SELECTED:
+            return np.ones(len(self.terms), bool)
+        return self.columns["estimate"] != 0
+
+    @property
     def warnings(self) -> list[str]:
         """What a reader must know before trusting the numbers."""
         notes = [self.estimator.caveat] if self.estimator.caveat else []
@@ -185,9 +193,13 @@ def summarise(fit: Described) -> Summary:
 
     notes = [f"Formula: {fit.formula}"] if fit.formula else []
     table = None
-    if ok.any():
-        table = _across_data_sets(fit, ok) if fit.status.ndim else _coefficients(fit)
-        notes += ["Over the data sets that have a fit."] if fit.status.ndim else []
+    if ok.any() and fit.status.ndim:
+        table = _across_data_sets(fit, ok)
+        notes.append("Over the data sets that have a fit.")
+    elif ok.any():
+        table = _coefficients(fit)
+        if unselected := len(fit.terms) - len(table.rows):
+            notes.append(f"{unselected:,} term(s) were not selected, and are not shown.")
     title = f"{type(estimator).__name__} Regression Results"
     return Summary(title, facts, table, notes + fit.warnings, statistics)
 
@@ -204,10 +216,11 @@ def _decimals(values: np.ndarray) -> list[Number]:
 
 def _coefficients(fit: Described) -> Table:
     letter, tail = "z" if fit.estimator.fixed_dispersion else "t", (1 - fit.level) / 2
-    estimate, se, statistic, p_value, low, high = fit.columns.values()
+    shown = fit.selected
+    estimate, se, statistic, p_value, low, high = (part[shown] for part in fit.columns.values())
     return _table(
         ["coef", "std err", letter, f"P>|{letter}|", f"[{tail:g}", f"{1 - tail:g}]"],
-        fit.terms,
+        list(compress(fit.terms, shown)),
         [
             [Number(figure(v, 5)) for v in estimate],
             se,

@@ -15,6 +15,7 @@ from manyfit.core.status import Status
 from manyfit.core.value import Value, static
 from manyfit.inference.fitted import Fitted
 from manyfit.inference.kinds import Kind, Unavailable
+from manyfit.inference.likelihood import likelihood_dispersion
 from manyfit.models.families import Binomial, Gamma, Gaussian, InverseGaussian
 from manyfit.scenarios import samplers
 from manyfit.scenarios.response_draws import draw_response
@@ -44,10 +45,9 @@ class Scheme(Value):
         failed = fitted.fit.status != Status.OK
 
         def refit(number: Array, solver: Solver) -> tuple[Any, Array]:
-            data_key, own_key = jax.random.split(jax.random.fold_in(fitted.key, number))
-            again = fitted.refit(
-                draw(data_key, number), solver.replace(shared_design=shared), own_key
-            )
+            key = jax.random.fold_in(fitted.key, number)
+            solver = solver.replace(shared_design=shared)
+            again = fitted.refit(draw(key, number), solver, jax.random.fold_in(key, 2**30))
             values = again.checked(measure(again))
             status = jnp.where(again.status < 0, again.status, again.fit.status)
             values = jax.tree.map(lambda value: jnp.where(failed, jnp.nan, value), values)
@@ -89,9 +89,7 @@ class Pairs(Scheme):
         def draw(key: Array, _: Array) -> Data:
             chosen = row_at((samplers.uniform(key, n) * rows.count).astype(jnp.int32))
             if self.shares_design(fitted.kind):
-                counts = (
-                    jnp.zeros_like(rows.y).at[chosen].add(used, mode="promise_in_bounds")
-                )
+                counts = jnp.zeros_like(rows.y).at[chosen].add(used, mode="promise_in_bounds")
                 return data.replace(weights=rows.weigh(counts))
             chosen = rows.mask(chosen, jnp.arange(n, dtype=jnp.int32))
             return jax.tree.map(lambda part: part[chosen], data)
@@ -125,7 +123,7 @@ class Parametric(Scheme):
     def prepare(self, fitted: Fitted) -> Draw:
         fitted.refuse("simulated responses", Kind.MISMEASURED, Kind.CUSTOM, remedy=_USE_PAIRS)
         family = fitted.distribution("simulated responses")
-        mu, dispersion, weights = fitted.mu, fitted.dispersion, fitted.rows.weights
+        mu, dispersion, weights = fitted.mu, likelihood_dispersion(fitted), fitted.rows.weights
         return lambda key, _: _with_response(
             fitted, draw_response(key, family, mu, dispersion, weights)
         )
