@@ -73,7 +73,7 @@ class _Programme(NamedTuple):
         length = jnp.sqrt(jnp.sum(dot(at.edges, self.gram) * at.edges, axis=1))
         # The steepest edge, measured in fitted values so that the units of X cannot matter.
         steepness = jnp.where(loose | ~loose.any(), gain / length, -jnp.inf)
-        slack = epsilon(gain) ** 0.7 * n**0.5
+        slack = rounding(gain) * n**0.5
         optimal = ~loose.any() & ~(steepness > slack).any()
         j = jnp.argmax(steepness)
         chosen = jnp.arange(p) == j

@@ -12,8 +12,6 @@ from manyfit.core.status import Status, first, when
 from manyfit.core.workspace import Workspace
 from manyfit.estimators.linear import residual_rounding, response
 
-_BANDWIDTH = 0.9716  # Hall and Sheather's (1988) at the median, for 95% intervals, times n^(1/3)
-
 
 class LAD(Estimator):
     """The exact minimiser of Σ|r|: a fit through p of the rows, found by the simplex method.
@@ -57,7 +55,8 @@ class LAD(Estimator):
 
 def _half_sparsity(residuals: Array, free: Array, count: Array) -> Array:
     """1/(2f(0)), from the slope of the quantiles of the residuals that the fit leaves free."""
-    low = jnp.maximum(jnp.round((count + 1) * (0.5 - _BANDWIDTH * count ** (-1 / 3))), 1)
+    # The ends of the sign test's 95% interval for a median (McKean and Schrader 1984).
+    low = jnp.maximum(jnp.round((count + 1) / 2 - 0.98 * jnp.sqrt(count)), 1)
     high = count + 1 - low
     gap = order_statistic(residuals, high, free) - order_statistic(residuals, low, free)
     return gap * (count + 1) / (2 * (high - low))

@@ -22,7 +22,7 @@ _MAD_OF_NORMAL = 0.6745  # rounded as in MASS, whose results the exact quantile 
 
 # Plain reweighting is followed until its steps are this many standard errors long. Sooner, and
 # Newton steps could leap to another root; the careful pass also has any cycle of them to escape.
-_NEAR_IF_MONOTONE, _NEAR_IF_REDESCENDING, _NEAR_IF_CAREFUL = 1.0, 0.02, 1e-5
+_NEAR_IF_MONOTONE, _NEAR_IF_REDESCENDING, _NEAR_IF_CAREFUL = 1.0, 0.1, 1e-5
 
 
 class MEstimator(Estimator):
@@ -139,7 +139,7 @@ def m_estimate(work: Workspace, loss: Loss) -> MEstimate:
     near = _NEAR_IF_MONOTONE if isinstance(loss, Huber) else _NEAR_IF_REDESCENDING
     near = _NEAR_IF_CAREFUL if work.solver.careful else near
     # Roots lie closer together when there are few rows to a column.
-    few_rows = jnp.minimum(work.df_resid / (10 * p), 1) ** 3
+    few_rows = jnp.minimum(work.df_resid / (20 * p), 1) ** 2
     problem = _Equations(loss, data, work.factor, floor, near * few_rows)
     solution = _find_root(work, problem, start)
 
