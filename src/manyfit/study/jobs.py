@@ -24,7 +24,7 @@ from manyfit.study.summary import Inference, Summary, summarise
 
 # Only for these is a row of weight zero known to change nothing at all.
 _PADDABLE = (OLS, WLS, IWLS, BWLS, BIWLS)
-_NUMBERS_PER_COMPILATION = 10**8  # of X, which take about as long to fit as a program to compile
+_NUMBERS_PER_COMPILATION = 5 * 10**7  # of X: about as long to fit as a program is to compile
 
 
 class Job(NamedTuple):
