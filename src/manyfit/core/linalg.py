@@ -43,7 +43,8 @@ def _sweep(matrix: Array, k: int) -> Array:
     row, pivot = matrix[k], matrix[k, k]
     row = jnp.where(on_pivot, -1, row)
     kept = jnp.where(on_pivot[:, None] | on_pivot[None, :], 0, matrix)
-    return kept - row[:, None] * row[None, :] / jnp.where(pivot > 0, pivot, jnp.nan)
+    # Dividing first keeps the product of two very large or small entries from overflowing.
+    return kept - row[:, None] * (row / jnp.where(pivot > 0, pivot, jnp.nan))[None, :]
 
 
 class Design(Value):

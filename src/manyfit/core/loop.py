@@ -181,12 +181,12 @@ def _turn(problem: Problem, design: Design, state: _State) -> _State:
     eps, blur = epsilon(trial), rounding(trial)
     noise = blur**2 * (at.size + jnp.sum(diagonal * trial[: len(diagonal)] ** 2))
     slack = jnp.sqrt(len(at.score) * at.unit * noise) + blur * abs(objective) + 8 * eps * at.size
-    # A Newton step squares the error, so the step that passes this test leaves about 1e-9 of a
+    # A Newton step squares the error, so the step that passes this test leaves under 1e-9 of a
     # standard error. Other steps only shrink it.
     tight = eps**1.15
     tolerance = tight
     if problem.newton and not design.careful:
-        tolerance = jnp.where(state.safe, tight, eps**0.5)
+        tolerance = jnp.where(state.safe, tight, eps**0.58)
     converged = definite & (decrement <= tolerance * at.unit + noise)
     stuck = state.safe & ~definite
     if at.hopeless is not None:

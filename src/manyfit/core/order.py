@@ -105,7 +105,7 @@ def _select(keys: Array, weights: Array | None, level: Array | int) -> Array:
     )
     goal = jnp.clip(level, 1, whole)
 
-    def narrow(bracket: tuple[Array, ...]) -> tuple[Array, ...]:
+    def narrow(bracket: Any) -> Any:
         low, high, before, through, turn = bracket
         # Interpolation is quick on smooth samples. Every third turn halves, for all the others.
         part = ((goal - before).astype(real) - 0.25) / ((through - before).astype(real) + 0.5)

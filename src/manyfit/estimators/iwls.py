@@ -142,13 +142,13 @@ def examine(work: Workspace, likelihood: Likelihood, solution: Solution, earlier
         sure = solver.careful | (solution.status == Status.OK) | (loss < 0)
         on_boundary = likelihood.outside(eta, margin=epsilon(eta) ** 0.5)
         verdicts.append(when(on_boundary, jnp.where(sure, Status.BOUNDARY, DOUBTFUL)))
-    if not model.flat:
+    if not model.flat or work.rows.weights is not None:
         moved = work.rows.mask(work.design.predict(solution.step))
         if model.family.reaches_edge:
             verdicts.append(_runaway(work, likelihood, eta, moved, terms))
         if not solver.careful:
             # The loop's test is a sum, in which rows of very small weight go unheard.
-            limit = epsilon(eta) ** 0.19 * model.link.scale(likelihood.predictor(eta))
+            limit = epsilon(eta) ** 0.22 * model.link.scale(likelihood.predictor(eta))
             verdicts.append(when(anywhere(jnp.abs(moved) > limit), DOUBTFUL))
     broken = when(~jnp.isfinite(loss), solver.unless_sure(Status.NOT_CONVERGED))
     status = first(*verdicts, solution.status, broken, factor.status)
