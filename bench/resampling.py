@@ -1,4 +1,4 @@
-"""9,999 pairs-bootstrap fits beside a statsmodels loop, at n = 100 and p = 4, on one thread."""
+"""9,999 pairs-bootstrap fits beside a statsmodels loop, at n = 100 and p = 4."""
 
 import time
 
@@ -21,11 +21,10 @@ cases = {
     "least squares": (mf.OLS(), lambda r: sm.OLS(y[r], X[r]).fit()),
 }
 for name, (estimator, peer) in cases.items():
-    fit = mf.fit(estimator, X, y, threads=1)
+    fit = mf.fit(estimator, X, y)
     begin = time.perf_counter()
     boot = mf.bootstrap(fit, resamples=RESAMPLES)
     first = time.perf_counter() - begin
-    ours = seconds(lambda fit=fit: mf.bootstrap(fit, resamples=RESAMPLES))
 
     # The loop's time is in proportion to its length, so part of it is timed.
     draws = []
@@ -36,5 +35,8 @@ for name, (estimator, peer) in cases.items():
     theirs = seconds(loop, 3) * RESAMPLES / LOOPED
     np.testing.assert_allclose(boot.se, np.std(draws, axis=0), rtol=0.15)
     assert (abs(boot.draws.mean(axis=0) - np.mean(draws, axis=0)) < 0.15 * boot.se).all()
-    print(f"{name}: {1e3 * ours:.1f} ms against {theirs:.1f} s; the first call took {first:.1f} s")
-    report(f"{RESAMPLES:,} bootstrap fits, {name}, against statsmodels", theirs / ours, 200)
+    print(f"{name}: the loop takes {theirs:.1f} s, and our first call took {first:.1f} s")
+    for label, threads in (("every core", None), ("one core", 1)):
+        fit = mf.fit(estimator, X, y, threads=threads)
+        ours = seconds(lambda fit=fit: mf.bootstrap(fit, resamples=RESAMPLES), 15)
+        report(f"{RESAMPLES:,} bootstrap fits, {name}, {label}", theirs / ours, 200)

@@ -88,18 +88,12 @@ class Estimates:
     ) -> Any:
         """A function of one ``Fitted``, for every data set."""
         fit = self._fit.replace(cov=self._fit.cov if self._alone else None, weights=None)
-        options = {"batched": batched or {}, "seed": seed, "more_numbers": more_numbers}
+        options = dict(self._options, batched=batched or {}, seed=seed, more_numbers=more_numbers)
         while True:
             try:
                 with engine_settings():
                     values = map_statistic(
-                        statistic,
-                        self.estimator,
-                        self._data.data,
-                        fit,
-                        arguments,
-                        **options,
-                        **self._options,
+                        statistic, self.estimator, self._data.data, fit, arguments, **options
                     )
                     return self._shown(values)
             except Missing as missing:  # found while tracing, so nothing has been compiled

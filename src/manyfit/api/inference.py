@@ -149,9 +149,9 @@ class Inference(Estimates):
             offset = np.broadcast_to(offset, rows) if offset.ndim == 0 else offset
             parts["offset"] = self._check_batch("offset", offset, (rows,))
         batched = {name: Numbers(part) for name, (part, each) in parts.items() if each}
-        shared = {name: np.asarray(part, float) for name, (part, each) in parts.items() if not each}
+        settings |= {k: np.asarray(part, float) for k, (part, each) in parts.items() if not each}
         more = 0 if new is None else rows * (p + 4)
-        return self._compute(statistic, batched, more_numbers=more, **shared, **settings)
+        return self._compute(statistic, batched, more_numbers=more, **settings)
 
     def _check_batch(self, name: str, array: Any, shape: tuple[int, ...]) -> tuple[Any, bool]:
         """The array, and whether it has a row per data set."""

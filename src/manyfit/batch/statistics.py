@@ -64,11 +64,11 @@ def map_statistic(
     shared, rows = split(data)
     arrays = {k: v for k, v in arguments.items() if isinstance(v, float | np.ndarray | jax.Array)}
     settings = tuple((name, value) for name, value in arguments.items() if name not in arrays)
-    estimator = cast(estimator, np.float64)
+    estimator, options["dtype"] = cast(estimator, np.float64), np.float64
     return map_rows(
         _StatisticTask(statistic, estimator, shared, arrays, seed_words(seed), settings),
         (np.arange(len(fit.coef), dtype=np.uint32), rows, fit, batched),
         row_numbers=estimator.workload(n, p) + n * p + p * p + more_numbers,
         shared_design="x" in shared and not more_numbers,
-        **options | {"dtype": np.float64},
+        **options,
     )

@@ -8,8 +8,9 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy import special
 
-from manyfit.core.numerics import exp, log
+from manyfit.core.numerics import anywhere, epsilon, exp, exp_remainder, log
 from manyfit.core.value import Value
+from manyfit.models.counts import log_factorial_rest
 
 # The exact series take a number of terms that grows with the root of their parameters. Beyond
 # this size the cube-root approximations to the normal are good to 1e-6.
@@ -68,11 +69,31 @@ def t_critical(level: Any, df: Any) -> Array:
 
 
 def gamma_cdf(shape: Array, x: Array) -> Array:
-    """For a large shape, by Wilson and Hilferty's approximation."""
+    """By its power series, which is many times quicker over an array than JAX's ``gammainc``.
+
+    The upper tail is exact only to rounding. A large shape takes Wilson and Hilferty's formula.
+    """
     large = shape > _LARGE
-    z = (exp(log(x / shape) / 3) - 1 + 1 / (9 * shape)) * jnp.sqrt(9 * shape)
-    exact = special.gammainc(jnp.where(large, 1, shape), jnp.where(large, 1, x))
-    return jnp.where(large, special.ndtr(z), exact)
+    x = jnp.minimum(x, shape + 9 * jnp.sqrt(shape) + 36)  # beyond this the tail rounds to zero
+    t = log(x / shape)
+    z = (exp(t / 3) - 1 + 1 / (9 * shape)) * jnp.sqrt(9 * shape)
+
+    def extend(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        k, term, series = state
+        for _ in range(8):
+            k += 1
+            term *= x / (shape + k)
+            series += term
+        return k, term, series
+
+    first = exp(-shape * exp_remainder(t, x / shape) - log_factorial_rest(shape))
+    first = jnp.where(large, 0, first)
+    series = lax.while_loop(
+        lambda state: anywhere(state[1] > epsilon(x) * state[2]),
+        extend,
+        (jnp.zeros((), x.dtype), first, first),
+    )[2]
+    return jnp.where(large, special.ndtr(z), jnp.minimum(series, 1))
 
 
 def beta_cdf(a: Array, b: Array, x: Array) -> Array:

@@ -70,7 +70,7 @@ def _quantile(fitted: Fitted) -> Array:
     if isinstance(fitted.distribution("quantile residuals"), Gaussian):
         return RESIDUALS["pearson"](fitted) / jnp.sqrt(fitted.dispersion)
     u = probability_transform(fitted)
-    u = jnp.clip(u, jnp.finfo(u.dtype).tiny, 1 - epsilon(u))
+    u = jnp.clip(u, epsilon(u), 1 - epsilon(u))
     return fitted.rows.mask(special.ndtri(u))
 
 

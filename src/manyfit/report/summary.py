@@ -115,7 +115,7 @@ class Described(NamedTuple):
         for code, count in zip(map(Status, codes), counts, strict=True):
             which = f"{count:,} data set(s)" if self.status.ndim else "The fit"
             notes.append(f"{which} failed with {code.name}: {self.cause or code.explanation}.")
-        if (self.status == Status.OK).any() and np.isnan(self.columns["std_error"]).all():
+        if not notes and np.isnan(self.columns["std_error"]).all():
             notes.append("There are no standard errors. manyfit.bootstrap can give them.")
         return notes
 
