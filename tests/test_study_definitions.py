@@ -14,7 +14,8 @@ from manyfit.api.study_file import built_in
 from manyfit.cli import app
 from manyfit.scenarios import Regression, samplers
 from manyfit.study import jobs
-from manyfit.study.binding import Binder, signature
+from manyfit.study.binding import Binder
+from manyfit.study.tracing import signature
 
 PLAIN = """
 title = "100% of $x^$"
@@ -63,6 +64,7 @@ bp = { test = "breusch_pagan", estimators = ["OLS"] }
         ("OLS = {}", "OLS = { only = { dispersion = 2 } }", "no cell has dispersion = 2"),
         (":picky", ":pickey", "Did you mean 'picky'"),
         ("seed = 3", 'table = ["covrage:x1"]', "table: .*Did you mean 'coverage'"),
+        ("seed = 3", 'table = ["mse:slope"]', "table: .*Did you mean 'slopes'"),
         ("seed = 3", 'target = { measure = "mse:all", mce = 1 }', "Did you mean 'mcse'"),
     ],
 )

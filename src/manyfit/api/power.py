@@ -81,7 +81,7 @@ class _Simulator:
         failures = sum(summary.failures(name).values())
         if found is None and failures < replications:
             raise ValueError(f"The estimator has no standard error for {self._term}. Give a test.")
-        rejections = round(found.count * found.mean) if found else 0
+        rejections = round(found.size * found.mean) if found else 0
         self.trials.append(Trial(n, replications, rejections, failures))
         return self.trials[-1]
 

@@ -1,6 +1,7 @@
 """Simulation studies: define one, run it, and look at one replication."""
 
 import dataclasses
+import sys
 import warnings
 from collections.abc import Mapping
 from contextlib import nullcontext
@@ -52,15 +53,17 @@ class Study(Definition):
         keep_estimates: bool | None = None,
         shard: str | tuple[int, int] | None = None,
         client: Any = None,
-        progress: bool = False,
+        progress: bool | None = None,
     ) -> StudyResults:
         """Run whatever ``out`` does not hold yet, or everything in memory.
 
         A folder keeps every estimate unless ``keep_estimates`` is false. Memory keeps them while
         they are few. ``shard="2/8"`` runs one of eight shares of the work, and ``client``, a Dask
-        client or a scheduler's address, runs it on a cluster.
+        client or a scheduler's address, runs it on a cluster. ``progress`` is by default shown on a
+        terminal, and whenever results are stored.
         """
         folder = None if out is None else Path(out).expanduser()
+        progress = (out is not None or sys.stderr.isatty()) if progress is None else progress
         with Progress(folder) if progress else nullcontext(runner.Observer()) as observer:
             cells, store = runner.run(self, folder, keep_estimates, shard, client, observer)
         results = StudyResults(vars(self), cells, store, self)

@@ -101,9 +101,7 @@ def _matrix(path: Path, columns: Any) -> np.ndarray:
     if not (isinstance(columns, list) and columns and all(isinstance(c, str) for c in columns)):
         raise ValueError('Name the columns to take from the file: columns = ["age", "dose"].')
     source = open_file(path, " ".join(columns))
-    for name in columns:
-        check_choice("column", name, source.names)
-    values = [source.read(name, False) for name in columns]
+    values = [source.column(name) for name in columns]
     for name, column in zip(columns, values, strict=True):
         if column.dtype.kind not in "biuf" or column.isna().any():
             raise ValueError(f"Column {name!r} of {path} must hold a number in every row.")

@@ -13,7 +13,7 @@ from manyfit.report.study_tables import StudyTables
 from manyfit.report.tables import FORMATS
 from manyfit.study.binding import Binder
 from manyfit.study.cells import Cell
-from manyfit.study.definition import DEFAULT_TABLE, Definition, Point, select
+from manyfit.study.definition import Definition, Point, select
 from manyfit.study.jobs import Job, perform
 from manyfit.study.measures import ALIASES, MEASURES, PAIRED, Column, Measured, parse_column
 from manyfit.study.replay import Replay, replay
@@ -182,7 +182,7 @@ class StudyResults:
         """``columns`` are written "measure:term". CSV is tidy, and by default has every measure."""
         check_choice("format", format, FORMATS)
         texts = _listed(columns) or self._settings["table"]
-        findings, chosen = self._columns(texts, where, strict=tuple(texts) != DEFAULT_TABLE)
+        findings, chosen = self._columns(texts, where, strict=bool(columns))
         if format == "csv" and not columns:
             paired = [column for column in chosen if column.baseline]
             chosen = findings.columns(MEASURES, None) + paired

@@ -70,10 +70,12 @@ def run(
     """Run a simulation study and print its table."""
     from manyfit.core.checks import check_choice
     from manyfit.report.tables import FORMATS
+    from manyfit.study.binding import Binder
 
     check_choice("format", format, FORMATS)
     chosen = _study(study, reps, seed)
-    chosen.replace(table=measure or chosen.table)  # a misspelt measure should not cost a run
+    if measure:
+        Binder(chosen.replace(table=measure)).setups()  # a misspelling should not cost a run
     try:
         results = chosen.run(
             out, keep_estimates=keep_estimates, shard=shard, client=scheduler, progress=True

@@ -217,7 +217,7 @@ class _Plot:
         top.tick_params(bottom=False)
         self.finish_measure_axes([top])
 
-    def _intervals(self, result: CellResults) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
+    def _intervals(self, result: CellResults) -> Iterator[tuple[Any, ...]]:
         """Each estimator's errors and half-widths over the first replications."""
         parts: dict[str, list[np.ndarray]] = {}
         for chunk in result.chunks() if result.chunks else ():
@@ -252,7 +252,7 @@ class _Plot:
                 ranked = np.argsort(abs(error) / np.maximum(half, 1e-300))
                 picks = np.unique(np.linspace(0, len(ranked) - 1, _MOST_ZIPPED).astype(int))
                 error, half, axes = error[ranked[picks]], half[ranked[picks]], own[name]
-                colours = np.where(abs(error) <= half, _COLOURS[5], _COLOURS[4])
+                colours = np.where(abs(error) <= half, _COLOURS[5], _COLOURS[4]).tolist()
                 centiles = 100 * (picks + 1) / len(ranked)
                 axes.hlines(centiles, error - half, error + half, colours, linewidth=0.6)
                 axes.axvline(0, color="black", linewidth=0.8)

@@ -68,7 +68,7 @@ def part(kinds: Mapping[str, type[Value]], default: Any = None) -> Any:
     return dataclasses.field(default=default, metadata={"kinds": kinds})
 
 
-def check_part(argument: str, value: Any, base: type) -> None:
+def check_part(argument: str, value: Any, base: type[Value]) -> None:
     if not isinstance(value, base):
         kinds = ", ".join(f"{kind.__name__}(...)" for kind in base.__subclasses__())
         raise ValueError(f"{argument} must be one of {kinds}, not {value!r}.")

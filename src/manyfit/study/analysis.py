@@ -16,6 +16,8 @@ from manyfit.core.workspace import Workspace
 from manyfit.scenarios.base import Draw, Scenario, subkey
 from manyfit.study.functions import Call
 
+QUANTITIES = ("dispersion", "iterations", "residual_mean_square")  # which every fit records
+
 
 class Statistic(Value):
     """Numbers worked out from each fit. ``fitted`` is an ``inference.Fitted``."""

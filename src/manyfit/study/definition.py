@@ -14,7 +14,7 @@ from manyfit.study.measures import parse_column
 from manyfit.study.settings import brief, describe, digest, hashable, mentions, within
 
 MOST_CELLS = 100_000
-MOST_REPLICATIONS = 10**12
+MOST_REPLICATIONS = 10**12 - 1  # file names have twelve digits
 DEFAULT_TABLE = (
     "mse:all",
     "mse:slopes",
@@ -146,7 +146,7 @@ def select(labels: list[dict[str, Any]], where: Any, one: bool = False) -> list[
             check_choice(f"level of {factor}", level, levels)
         found = [i for i in found if factor in labels[i] and _spelt(labels[i][factor]) in wanted]
     if not found:
-        raise ValueError(f"No cell has {name_of(where)}.")
+        raise ValueError(f"No cell has {name_of(where or {})}.")
     if one and len(found) > 1:
         shown = "".join(f"\n  {i}: {name_of(labels[i])}" for i in found[:20])
         raise ValueError(f"Choose one cell, by its levels or its number, from {len(found)}:{shown}")

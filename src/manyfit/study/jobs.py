@@ -4,7 +4,7 @@ import dataclasses
 import itertools
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from queue import SimpleQueue
 from typing import Any, NamedTuple
@@ -18,9 +18,10 @@ from manyfit.estimators.bwls import BWLS
 from manyfit.estimators.iwls import IWLS
 from manyfit.estimators.ols import OLS
 from manyfit.estimators.wls import WLS
-from manyfit.study.binding import Setup, signature
+from manyfit.study.binding import Setup
 from manyfit.study.replication import Estimates, replicate
 from manyfit.study.summary import Inference, Summary, summarise
+from manyfit.study.tracing import signature
 
 # Only for these is a row of weight zero known to change nothing at all.
 _PADDABLE = (OLS, WLS, IWLS, BWLS, BIWLS)
@@ -106,20 +107,23 @@ def side_by_side(setups: dict[str, Setup], jobs: list[Job]) -> list[Job]:
 
 
 def in_window(
-    jobs: Iterable[Job], submit: Callable[[Job], Any], size: Callable[[], int], finished: Any
+    jobs: Iterable[Job], submit: Callable[[Job], Any], size: Callable[[], int]
 ) -> Iterator[tuple[Job, Done]]:
     """Keep only a few jobs under way, so that memory does not grow with their number."""
-    waiting, running = iter(jobs), {}
+    waiting = iter(jobs)
+    running: dict[Job, Any] = {}
+    finished: SimpleQueue[Job] = SimpleQueue()
     try:
         while True:
             for job in itertools.islice(waiting, max(size() - len(running), 0)):
-                running[submit(job)] = job
+                running[job] = submit(job)
+                running[job].add_done_callback(lambda _, job=job: finished.put(job))
             if not running:
                 return
-            for future in finished(list(running)):
-                yield running.pop(future), future.result()
+            job = finished.get()
+            yield job, running.pop(job).result()
     finally:
-        for future in running:
+        for future in running.values():
             future.cancel()
 
 
@@ -137,15 +141,11 @@ def run_locally(
     def work(job: Job) -> Done:
         place = free.get()
         try:
-            with nullcontext() if spread or jax.device_count() == 1 else jax.default_device(place):
+            anywhere = spread or jax.local_devices() == [place]
+            with nullcontext() if anywhere else jax.default_device(place):
                 return perform(setups[job.cell], job, inference, None if spread else threads)
         finally:
             free.put(place)
 
     with ThreadPoolExecutor(workers, thread_name_prefix="manyfit") as pool:
-        yield from in_window(
-            jobs,
-            lambda job: pool.submit(work, job),
-            lambda: 2 * workers,
-            lambda futures: wait(futures, return_when=FIRST_COMPLETED).done,
-        )
+        yield from in_window(jobs, lambda job: pool.submit(work, job), lambda: 2 * workers)

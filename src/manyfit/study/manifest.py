@@ -206,11 +206,16 @@ class Registrar:
             old = earlier.pop(cell.id, None)
             with engine_settings():
                 checks = old.checks if old else self._data_checks(self._setups[cell.id])
+            # A folder lists all that it holds, but not what an abandoned run had hoped for.
+            wanted = cell.replications
+            if old and old.replications > wanted:
+                held = self._folder.ranges(dataclasses.replace(cell, replications=old.replications))
+                wanted = max([wanted, *(stop for _, stop in held)])
             known = old.former | old.estimators if old else {}
             listed.append(
                 dataclasses.replace(
                     cell,
-                    replications=max(cell.replications, old.replications if old else 0),
+                    replications=wanted,
                     former={name: known[name] for name in known if name not in cell.estimators},
                     checks=checks,
                 )

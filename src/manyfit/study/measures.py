@@ -25,21 +25,21 @@ class Column(NamedTuple):
 
 
 def _variance(moment: Moment) -> float:
-    return np.float64(moment.squares) / (moment.count - 1)
+    return np.float64(moment.squares) / (moment.size - 1)
 
 
 def _mean(moment: Moment) -> tuple[float, float]:
-    return moment.mean, np.sqrt(_variance(moment) / moment.count)
+    return moment.mean, np.sqrt(_variance(moment) / moment.size)
 
 
 def _share(moment: Moment) -> tuple[float, float]:
     """For zeros and ones the error is √(P(1 - P)/R)."""
-    return moment.mean, np.sqrt(moment.squares) / moment.count
+    return moment.mean, np.sqrt(moment.squares) / moment.size
 
 
 def _empirical_se(error: Moment) -> tuple[float, float]:
     spread = np.sqrt(_variance(error))
-    return spread, spread / np.sqrt(2 * (error.count - 1))
+    return spread, spread / np.sqrt(2 * (error.size - 1))
 
 
 def _model_se(variance: Moment) -> tuple[float, float]:
@@ -57,7 +57,7 @@ def _precision_gain(own: Moment, base: Moment, gap: Moment) -> tuple[float, floa
     correlation = (own.squares + base.squares - gap.squares) / (
         2 * np.sqrt(own.squares * base.squares)
     )
-    return ratio - 1, 2 * ratio * np.sqrt(max(1 - correlation**2, 0) / (own.count - 1))
+    return ratio - 1, 2 * ratio * np.sqrt(max(1 - correlation**2, 0) / (own.size - 1))
 
 
 def _mse_difference(own: Moment, base: Moment, gap: Moment) -> tuple[float, float]:
@@ -68,7 +68,7 @@ def _mse_ratio(own: Moment, base: Moment, gap: Moment) -> tuple[float, float]:
     """The delta method, from the variance of own - ratio · base."""
     ratio = own.mean / base.mean
     squares = (1 - ratio) * (own.squares - ratio * base.squares) + ratio * gap.squares
-    return ratio, _mean(Moment(own.count, 0, max(squares, 0)))[1] / base.mean
+    return ratio, _mean(Moment(own.size, 0, max(squares, 0)))[1] / base.mean
 
 
 _FORMULAS: dict[str, tuple[Callable[..., tuple[float, float]], *tuple[str, ...]]] = {
@@ -156,7 +156,7 @@ class Measures:
             moments = [self._moment("estimate", estimator, term)]
         if moments[0] is None or None in moments:
             return None
-        return Measured(*formula(*moments), int(moments[0].count))
+        return Measured(*formula(*moments), int(moments[0].size))
 
     def _paired(self, estimator: str, measure: str, term: str, baseline: str) -> Measured | None:
         formula, variable = PAIRED[measure]
@@ -169,7 +169,7 @@ class Measures:
         if own is None or base is None or gap is None:
             return None
         gap = gap if first == estimator else gap._replace(mean=-gap.mean)
-        return Measured(*formula(own, base, gap), int(gap.count))
+        return Measured(*formula(own, base, gap), int(gap.size))
 
     def _valid(self) -> Iterable[tuple[str, Estimates, np.ndarray]]:
         """Each estimator's chunks, with their errors: NaN in replications that do not count."""
@@ -227,7 +227,7 @@ class _Median:
     def see(self, values: np.ndarray) -> None:
         # The margin allows for a device that rounded a sum differently.
         low, high = self._low[0] * (1 - 1e-9), self._high[-1] * (1 + 1e-9)
-        self._below += np.count_nonzero(values < low)
+        self._below += int(np.count_nonzero(values < low))
         self._seen.append(values[(values >= low) & ~(values > high)])
 
     def result(self) -> Measured:

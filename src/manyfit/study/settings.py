@@ -137,7 +137,8 @@ def describe(item: Any, kinds: Mapping[str, type] | None = None) -> Any:
     if isinstance(item, int | float):
         return hashable(item) if math.isfinite(item) else str(item)
     if isinstance(item, Mapping):
-        return {str(name): describe(value) for name, value in item.items()}
+        table = {str(name): describe(value) for name, value in item.items()}
+        return table.pop("method") | table if isinstance(item.get("method"), Value) else table
     if isinstance(item, list | tuple | range) and len(item) <= _MOST_LISTED:
         return [describe(value) for value in item]
     if isinstance(item, Value):

@@ -35,7 +35,7 @@ class Inference(NamedTuple):
 
 
 class Moment(NamedTuple):
-    count: float
+    size: float
     mean: float
     squares: float  # about the mean
 
@@ -205,7 +205,7 @@ def summarise(estimates: Mapping[str, Estimates], inference: Inference) -> Summa
     names = sorted(estimates)
     each = [estimates[name] for name in names]
     xp = np if isinstance(each[0].estimate, np.ndarray) else jnp
-    p, count, intercept = *each[0].se.shape, each[0].terms[0] == "intercept"
+    (p, count), intercept = each[0].se.shape, each[0].terms[0] == "intercept"
     status, df = (np.array([getattr(e, part) for e in each]) for part in ("status", "df"))
     sides = 2 if inference.alternative == "two-sided" else 1
     common = ~status.any(axis=0)

@@ -1,0 +1,104 @@
+"""How a study's scenario, estimators and statistics draw on the factors of its grid."""
+
+import dataclasses
+from collections import defaultdict
+from collections.abc import Mapping
+from difflib import get_close_matches
+from functools import cached_property
+from numbers import Real
+from typing import Any
+
+from manyfit.core.checks import check_choice, nearest
+from manyfit.core.estimator import Estimator
+from manyfit.estimators.catalogue import method_class
+from manyfit.scenarios.base import Scenario
+from manyfit.scenarios.catalogue import scenario_class
+from manyfit.study.definition import Definition, Point
+from manyfit.study.functions import parameters
+from manyfit.study.settings import describe, fill, references, within
+
+
+def as_table(spec: Any, head: str, point: Point) -> dict[str, Any]:
+    """A table with the cell's values filled in, where ``head`` or "function" says what it is."""
+    if isinstance(spec, str):
+        spec = fill({head: spec}, point.values).get(head)
+    if isinstance(spec, type):
+        raise ValueError(f"Give {spec.__name__}(...), not the class itself.")
+    if not isinstance(spec, Mapping):
+        spec = {"function" if callable(spec) else head: spec}
+    # An object's own settings are filled in later, when the grid has added to them.
+    given = {head: spec[head]} if isinstance(spec.get(head), Scenario | Estimator) else {}
+    return given | fill({k: v for k, v in spec.items() if k not in given}, point.values)
+
+
+def class_and_settings(table: dict[str, Any], head: str, default: str) -> tuple[Any, Any]:
+    base, find = (Scenario, scenario_class) if head == "kind" else (Estimator, method_class)
+    for key in () if head in table else table:
+        if get_close_matches(key, [head, "function"], cutoff=0.8):
+            check_choice("key", key, [head, "function"])
+    settings = dict(table)
+    chosen = settings.pop(head, default)
+    if isinstance(chosen, base):
+        return type(chosen), vars(chosen) | settings
+    return find(chosen), settings
+
+
+def _levels(point: Point, factor: str) -> list[Any]:
+    """The factor's value in this cell, and its label."""
+    return [describe(side[factor]) for side in point if factor in side]
+
+
+class Factors:
+    def __init__(self, points: list[Point]) -> None:
+        self._points = points
+        numbers: dict[str, set[Any]] = defaultdict(set)
+        for point in points:
+            for name, value in point.values.items():
+                numbers[name].update([value] if isinstance(value, Real) else [])
+        self._names = list(numbers)
+        self.varying = [name for name in numbers if len(numbers[name]) > 1]
+
+    def check_used(self, study: Definition) -> None:
+        """A misspelt factor would otherwise give cells that differ in name alone."""
+        specs = [study.scenario, *study.estimators.values(), *study.statistics.values()]
+        used = {*references([specs, [point.values for point in self._points]])}
+        for name in sorted(used.difference(self._names)):
+            raise ValueError(f"No factor supplies '${name}'.{nearest(name, self._names)}")
+        for point in self._points:
+            if used.issuperset(self._names):
+                return
+            with within("scenario"):
+                if "function" not in (table := as_table(study.scenario, "kind", point)):
+                    cls = class_and_settings(table, "kind", "regression")[0]
+                    used.update(field.name for field in dataclasses.fields(cls))
+            for table in (as_table(spec, "kind", point) for spec in specs):
+                used.update(parameters(table["function"]) if "function" in table else ())
+        for name in self._names:
+            if name not in used:
+                raise ValueError(
+                    f"grid: nothing uses the factor {name!r}.{nearest(name, used)} Name it after a "
+                    f"setting of the scenario, or write '${name}' where its value belongs."
+                )
+
+    @cached_property
+    def _known(self) -> dict[str, dict[str, Any]]:
+        known: dict[str, dict[str, Any]] = defaultdict(dict)
+        for point in self._points:
+            for factor in point.labels | point.values:
+                known[factor] |= {str(level): level for level in _levels(point, factor)}
+        return known
+
+    def applies(self, only: Any, point: Point) -> bool:
+        """Whether the cell has the levels that an estimator is restricted to."""
+        if not isinstance(only, Mapping):
+            raise ValueError('only must be a table of factors, such as { family = ["gamma"] }.')
+        applies = True
+        for factor, wanted in only.items():
+            check_choice("factor in only", factor, self._known)
+            wanted = describe(wanted if isinstance(wanted, list | tuple) else [wanted])
+            for level in wanted:
+                if level not in self._known[factor].values():
+                    hint = nearest(level, self._known[factor])
+                    raise ValueError(f"only: no cell has {factor} = {level!r}.{hint}")
+            applies &= any(level in wanted for level in _levels(point, factor))
+        return applies
