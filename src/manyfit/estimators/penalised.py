@@ -87,7 +87,7 @@ class _Penalised(Problem):
 
     def local(self, eta: Array, coef: Array, nuisance: Array | None) -> Local:
         at = self.likelihood.local(eta, coef, nuisance)
-        objective = at.objective + jnp.sum(self.penalty * coef**2) / 2
+        objective = jnp.asarray(at.objective) + jnp.sum(self.penalty * coef**2) / 2
         return at._replace(
             objective=objective,
             penalty_score=-self.penalty * coef,

@@ -67,7 +67,7 @@ class WeightedRidge(ResidualWLS):
             k = scale.rule_of_1975(plain.coef, plain.dispersion)
             variance = work.share(least_squares).dispersion
             status = first(status, scale.require_slopes(plain.coef, variance, work.factor))
-        fit = shrink(work, scale, k, weights=plain.weights)
+        fit = shrink(work, scale, k, plain)
         return fit.replace(
             dispersion=plain.dispersion,
             status=first(status, fit.status),

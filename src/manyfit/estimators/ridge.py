@@ -63,7 +63,7 @@ class Ridge(Estimator):
                 status = first(status, scale.require_slopes(ols.coef, ols.dispersion, work.factor))
         else:
             k, status = self.k, when(ols.status != Status.RANK_DEFICIENT, ols.status)
-        fit = shrink(work, scale, k)
+        fit = shrink(work, scale, k, ols)
         left = work.rows.count - fit.effective_df
         # A given penalty copes with dependent columns, where least squares has no variance.
         dispersion = jnp.where(ols.status == Status.OK, ols.dispersion, fit.deviance / left)

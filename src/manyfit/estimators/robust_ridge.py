@@ -25,14 +25,14 @@ class RobustRidge(MEstimator):
         robust, scale = self.estimate(work).fit, work.share(standardise)
         residuals = work.share(response).residuals(work.design.predict(robust.coef))
         variance = total(residuals**2) / work.df_resid
-        fit = shrink(work, scale, scale.rule_of_1975(robust.coef, variance))
-        dispersion = work.share(least_squares).dispersion
+        ols = work.share(least_squares)
+        fit = shrink(work, scale, scale.rule_of_1975(robust.coef, variance), ols)
         sloped = scale.require_slopes(robust.coef, robust.dispersion, work.factor)
         return fit.replace(
-            dispersion=dispersion,
+            dispersion=ols.dispersion,
             iterations=robust.iterations,
             status=first(robust.status, sloped, fit.status),
-            cov=dispersion * fit.cov,
+            cov=ols.dispersion * fit.cov,
             extra=fit.extra | robust.extra,
         )
 
@@ -49,7 +49,8 @@ class RidgeM(MEstimator):
 
     def solve(self, work: Workspace) -> Fit:
         (robust, variance), scale = self.estimate(work), work.share(standardise)
-        fit = shrink(work, scale, scale.rule_of_1975(robust.coef, variance), toward=robust.coef)
+        k = scale.rule_of_1975(robust.coef, variance)
+        fit = shrink(work, scale, k, work.share(least_squares), robust.coef)
         sloped = scale.require_slopes(robust.coef, variance, work.factor)
         return fit.replace(
             dispersion=robust.dispersion,

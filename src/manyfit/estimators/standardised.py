@@ -7,9 +7,10 @@ from jax import Array
 
 from manyfit.core.data import Fit
 from manyfit.core.linalg import Factor
-from manyfit.core.numerics import divide, rounding, total
+from manyfit.core.numerics import divide, dot, rounding, total
 from manyfit.core.status import Status, when
 from manyfit.core.workspace import Workspace
+from manyfit.estimators.ols import least_squares
 
 # A column whose spread is below this share of its size can be the intercept. Asking for none at
 # all would let rounding, or a finite difference in X, change the estimator.
@@ -44,16 +45,21 @@ class Standardised(NamedTuple):
 
 def standardise(work: Workspace, weighted: bool = True) -> Standardised:
     """Under the known weights, or else with every row that counts alike."""
-    rows, columns = work.rows, work.design.columns
-    weights = (rows.weigh if weighted else rows.mask)(jnp.ones_like(rows.y))
-    # Measured from one of its own values, a constant column is exactly zero and no other cancels.
-    origin = columns[:, 0 if rows.weights is None else jnp.argmax(weights)]
-    shifted = columns - origin[:, None]
-    weighed = shifted if rows.weights is None else shifted * weights[None, :]
+    rows = work.rows
+    weights = (rows.weigh if weighted else rows.mask)(work.design.ones)
     whole = rows.count if rows.weights is None else total(weights)
-    shift = total(weighed) / whole
-    centred = total(weighed * shifted) - whole * shift**2
-    raw = centred + whole * (origin + shift) ** 2
+    quick = not work.solver.careful and weights.dtype == jnp.float64
+    if quick and (weighted or rows.weights is None):
+        # This cancels no more digits than the normal equations, whose status vouches for it.
+        raw = work.factor.diagonal
+        centred = jnp.maximum(raw - work.design.moment(weights) ** 2 / whole, 0)
+    else:
+        # From one of its own values, a constant column is exactly zero and no other cancels.
+        origin = work.design.columns[:, jnp.argmax(weights)]
+        shifted = work.design.columns - origin[:, None]
+        shift = dot(shifted, weights) / whole
+        centred = dot(shifted**2, weights) - whole * shift**2
+        raw = centred + whole * (origin + shift) ** 2
     variation = jnp.where(raw > 0, divide(centred, raw), 1)
     steadiest = jnp.arange(len(raw)) == jnp.argmin(variation)
     intercept = steadiest & (variation < _NEARLY_CONSTANT**2)
@@ -67,30 +73,35 @@ def effective_df(factor: Factor, penalty: Array) -> Array:
 
 
 def shrink(
-    work: Workspace,
-    scale: Standardised,
-    k: Array,
-    *,
-    toward: Array | None = None,
-    weights: Array | None = None,
+    work: Workspace, scale: Standardised, k: Array, plain: Fit, source: Array | None = None
 ) -> Fit:
-    """(X'WX + kP)⁻¹ X'W y, with the covariance that a dispersion of one would give it.
+    """(X'WX + kP)⁻¹ X'WX b, with the covariance that a dispersion of one would give it.
 
-    ``toward`` is a fit whose values replace y. ``weights`` replace the known ones.
+    ``plain`` is a least-squares fit with the weights W. b is its estimate, or else ``source``.
     """
-    rows, design, penalty = work.rows, work.design, k * scale.squares
-    weights = rows.weigh(design.ones) if weights is None else weights
-    observed = rows.minus_offset(rows.y)
-    target = observed if toward is None else design.predict(toward)
+    design, penalty = work.design, k * scale.squares
+    # The known weights are formed as the workspace forms them, so that X'WX is computed once.
+    known = plain is work.share(least_squares)
+    weights = work.rows.weigh(design.ones) if known else plain.weights
     factor = design.factor(weights, jnp.diag(penalty))
-    coef = factor.solve(weights * target)
-    coef += factor.solve(weights * (target - design.predict(coef)), -penalty * coef)
+    if work.solver.careful:
+        # From the data, because dependent columns have a ridge fit but no plain one.
+        observed = work.rows.minus_offset(work.rows.y)
+        target = observed if source is None else design.predict(source)
+        coef = factor.solve(weights * target)
+        coef += factor.solve(weights * (target - design.predict(coef)), -penalty * coef)
+        squares = total(weights * (observed - design.predict(coef)) ** 2)
+    else:
+        gram, source = design.gram(weights), plain.coef if source is None else source
+        coef = source - factor.divide(penalty * source)
+        coef += factor.divide(dot(gram, source - coef) - penalty * coef)
+        squares = plain.deviance + dot(coef - plain.coef, dot(gram, coef - plain.coef))
     return Fit(
         coef,
-        deviance=total(weights * (observed - design.predict(coef)) ** 2),
+        deviance=squares,
         iterations=1,
         status=factor.status,
         cov=factor.sandwich(weights),
-        weights=weights * jnp.ones_like(observed),
+        weights=plain.weights,
         extra={"k": k, "effective_df": effective_df(factor, penalty)},
     )
