@@ -1,4 +1,6 @@
-"""Whole simulation studies: python bench/studies.py [published] [memory] [cells]
+"""Whole simulation studies: python bench/studies.py [published] [cells] [large] [memory]
+
+The first two are the default. The others take about a minute each.
 
 The peer is a statsmodels loop over the published grid that fits only OLS, WLS and IWLS, timed on
 a sample of replications. We fit all five estimators, and are timed as a whole process.
@@ -48,10 +50,8 @@ def statsmodels_fits(x, y):
     return [(fit.params, fit.bse) for fit in (ols, wls, iwls)]
 
 
-def published(folder):
+def published(folder, full=False):
     import statsmodels.api  # noqa: F401, it sets its own warning filters
-
-    import manyfit as mf
 
     warnings.simplefilter("ignore")
     rng = np.random.default_rng(0)
@@ -68,15 +68,19 @@ def published(folder):
     subprocess.run([sys.executable, "-c", "import statsmodels.api"], check=True)
     start = time.perf_counter() - begin
     print(f"statsmodels: {1000 * each:.2f} ms a replication, after {start:.1f} s to start")
-    for work, count, target in (
-        ("first run", 1000, 3),
-        ("compiled code cached", 1000, 10),
-        ("100,000 replications, first run", 100_000, 100),
-    ):
+    runs = [("first run", 1000, 3), ("compiled code cached", 1000, 10)]
+    for work, count, target in [("100,000 replications", 100_000, 100)] if full else runs:
         taken, _ = command(folder / str(count), "run", "bayes-weights", "--reps", count)
         report(
             f"published grid, {work} ({taken:.1f} s)", (start + 12 * count * each) / taken, target
         )
+
+    if not full:
+        agree()
+
+
+def agree():
+    import manyfit as mf
 
     study = mf.Study.load("bayes-weights")
     three = {name: study.estimators[name] for name in ("OLS", "WLS", "IWLS")}
@@ -119,7 +123,8 @@ def cells(folder):
 
 
 if __name__ == "__main__":
-    parts = {"published": published, "memory": memory, "cells": cells}
+    parts = {"published": published, "cells": cells}
+    longer = {"large": lambda folder: published(folder, full=True), "memory": memory}
     with tempfile.TemporaryDirectory() as scratch:
         for name in sys.argv[1:] or parts:
-            parts[name](Path(scratch))
+            (parts | longer)[name](Path(scratch))

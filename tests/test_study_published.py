@@ -75,6 +75,17 @@ def test_the_sample_size_of_a_t_test(effect, power):
     assert found.low <= sizes[exact >= power][0] <= found.high <= found.low + 2
 
 
+def test_the_sample_size_of_your_own_scenario_and_test():
+    def scenario(key, n):
+        return np.ones((n, 1)), 0.3 + mf.scenarios.samplers.normal(key, n), [0.3]
+
+    def z_test(fit):
+        return fit.coef[0] * (fit.df_resid + 1) ** 0.5 > stats.norm.ppf(0.95)
+
+    found = mf.sample_size(scenario, mf.OLS(), test=z_test, pad=True)
+    assert found.low <= math.ceil((stats.norm.ppf([0.95, 0.8]).sum() / 0.3) ** 2) <= found.high
+
+
 def test_a_power_out_of_reach_is_said_to_be():
     with pytest.raises(ValueError, match=r"power is only 0\.0\d+ at n = 150"):
         mf.sample_size(Regression([0.0]), mf.OLS(), "intercept", most=150)

@@ -51,15 +51,14 @@ class Setup:
     cell: Cell
     source: Source
     analyses: dict[str, Analysis]
+    row_numbers: int  # that one replication works on at a time; estimators take turns
 
     def task(self, names: Collection[str]) -> Replication:
         return Replication(self.source, tuple(self.analyses[name] for name in sorted(names)))
 
-    @property
-    def row_numbers(self) -> int:
-        """The numbers that one replication works on at a time. Estimators take turns."""
-        n = self.cell.n if self.source.rows is None else self.source.scenario.n  # type: ignore[attr-defined]
-        return n * self.cell.p + max(a.workload(n, self.cell.p) for a in self.analyses.values())
+
+def row_numbers(analyses: dict[str, Analysis], n: int, p: int) -> int:
+    return n * p + max(analysis.workload(n, p) for analysis in analyses.values())
 
 
 def key_from(*description: Any) -> np.ndarray:
@@ -118,9 +117,7 @@ class Binder:
             raise ValueError(f"No estimator applies{where}.")
 
         n, p = shapes.data.x.shape
-        values = describe(point.values)
-        cell = Cell(point.id, point.labels, values, n, p, 0, 0, study.seed, scenario, estimators)
-        numbers = Setup(cell, source, analyses).row_numbers
+        numbers = row_numbers(analyses, n, p)
         if 8 * numbers > MOST_BYTES:
             raise ValueError(
                 f"One data set{where} needs about {8 * numbers / 2**30:,.1f} GiB, and the limit is "
@@ -130,10 +127,10 @@ class Binder:
         chunk = min(1 << max(_CHUNK_NUMBERS // work, 1).bit_length() - 1, _MOST_PER_CHUNK)
         if (platform := devices()[0].platform) != "cpu":
             chunk = max(chunk, layout_for(8 * numbers, platform).block)
-        cell = dataclasses.replace(
-            cell, chunk=study.chunk or chunk, replications=study.replications
-        )
-        return Setup(cell, source, analyses)
+        sizes = n, p, study.chunk or chunk, study.replications
+        values = describe(point.values)
+        cell = Cell(point.id, point.labels, values, *sizes, study.seed, scenario, estimators)
+        return Setup(cell, source, analyses, numbers)
 
     def _source(self, point: Point) -> tuple[Source, Any]:
         study = self.definition

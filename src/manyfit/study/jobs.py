@@ -18,7 +18,7 @@ from manyfit.estimators.bwls import BWLS
 from manyfit.estimators.iwls import IWLS
 from manyfit.estimators.ols import OLS
 from manyfit.estimators.wls import WLS
-from manyfit.study.binding import Setup
+from manyfit.study.binding import Setup, row_numbers
 from manyfit.study.replication import Estimates, replicate
 from manyfit.study.summary import Inference, Summary, summarise
 from manyfit.study.tracing import signature
@@ -73,7 +73,8 @@ def padded(setup: Setup, rows: int) -> Setup:
     """The same results from a program for more rows, of which the later ones get weight zero."""
     scenario = setup.source.scenario.replace(n=rows)
     source = setup.source.replace(scenario=scenario, rows=float(setup.cell.n))
-    return dataclasses.replace(setup, source=source)
+    numbers = row_numbers(setup.analyses, rows, setup.cell.p)
+    return dataclasses.replace(setup, source=source, row_numbers=numbers)
 
 
 def share_programs(setups: dict[str, Setup], jobs: list[Job]) -> dict[str, Setup]:
