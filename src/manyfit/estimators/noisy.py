@@ -19,6 +19,7 @@ from manyfit.estimators.intercept import columns
 from manyfit.estimators.iwls import FamilyEstimator
 from manyfit.estimators.redesign import Redesigned
 from manyfit.models.error_cov import check_error_cov
+from manyfit.models.families import NegativeBinomial
 from manyfit.models.glm import Likelihood
 from manyfit.models.links import Curve
 
@@ -122,7 +123,10 @@ class NoisyEstimator(FamilyEstimator):
         coef, influence = found.coef, found.influence
         if observed.back is not None:
             coef, influence = dot(observed.back, coef), dot(observed.back, influence)
-        terms = Likelihood.of(self.model, work.rows).terms(work.design.predict(coef))
+        model = self.model
+        if model.estimates_theta:
+            model = model.replace(family=NegativeBinomial(found.extra["theta"]))
+        terms = Likelihood.of(model, work.rows).terms(work.design.predict(coef))
         dispersion = jnp.ones_like(found.dispersion) if self.fixed_dispersion else found.dispersion
         return Fit(
             coef,

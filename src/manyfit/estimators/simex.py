@@ -65,18 +65,25 @@ class SIMEX(NoisyEstimator):
             influence = dot(curvature.inverse, noisier.design.columns) * best.terms.score[None]
             dispersion = total(pearson_squares(best.terms)) / work.df_resid
             status = first(best.status, curvature.status)
-            return Estimate(best.coef, influence, dispersion, best.iterations, status, {})
+            return Estimate(best.coef, influence, dispersion, best.iterations, status, best.extra)
 
         def add(sums: Estimate, item: tuple[Array, Array, Array]) -> tuple[Estimate, None]:
             number, scale, share = item
             fit = refit(number, scale, sums.status)
             numbers = (a + share * b for a, b in zip(sums[:3], fit[:3], strict=True))
             status = first(sums.status, fit.status)
-            return Estimate(*numbers, sums.iterations + fit.iterations, status, {}), None
+            # An estimated theta is the naive fit's: it describes y given the observed X.
+            extra = {
+                name: jnp.where(number == 0, fit.extra[name], kept)
+                for name, kept in sums.extra.items()
+            }
+            return Estimate(*numbers, sums.iterations + fit.iterations, status, extra), None
 
         (n, p), zero = work.x.shape, jnp.zeros((), root.dtype)
-        status = observed.status
-        begun = Estimate(jnp.full(p, zero), jnp.full((p, n), zero), zero, jnp.int32(0), status, {})
+        status, extra = observed.status, {"theta": zero} if self.model.estimates_theta else {}
+        begun = Estimate(
+            jnp.full(p, zero), jnp.full((p, n), zero), zero, jnp.int32(0), status, extra
+        )
         return lax.scan(add, begun, (np.arange(len(scales), dtype=np.uint32), scales, shares))[0]
 
 

@@ -32,6 +32,7 @@ _SWAPS_PER_COLUMN = 4
 _TRIES = 4  # exchanges refitted in vain before a support is accepted
 _NEAR_MISS = 1.5  # the quadratic model is rough: try an exchange whose loss is this many gains
 _NEAR_SHARE = 0.15  # or a support whose deviance would be higher by this share
+_NEAR_EBIC = 10.0  # but only at a size that comes this close to the best
 
 
 class Plan(Value):
@@ -89,7 +90,9 @@ class _Swap(NamedTuple):
     index: Array
     name: Array  # tells it from the other swaps at this support
     possible: Array
-    hopeful: Array
+    promising: Array  # the deviance should fall
+    near: Array  # it might
+    room: Any  # how far any model at all might lower it
 
 
 def _untried(names: Array, tried: Array) -> Array:
@@ -136,14 +139,18 @@ class _Search:
         if estimator.model.estimates_theta:  # deviances under different thetas do not compare
             loss -= total(rows.weigh(saturated_log_mass(best.likelihood.model.family, rows.y)))
         size = jnp.sum(used[self.fixed :], dtype=jnp.int32)
-        misfit = 2 * loss
-        if not estimator.fixed_dispersion:
-            # The margin keeps the rounding errors of exact fits from deciding between them.
-            misfit = rows.count * jnp.log(jnp.maximum(fit.deviance, 2 * margin) / rows.count)
-        ebic = misfit + self.penalty(size)
+        ebic = self.misfit(loss, margin) + self.penalty(size)
         return Support(
             index, used, size, fit, ebic, loss, margin, best.terms.score, best.information.inverse
         )
+
+    def misfit(self, loss: Array, margin: Array) -> Array:
+        """Minus twice the log-likelihood, up to a constant."""
+        if self.plan.refit.fixed_dispersion:
+            return 2 * jnp.maximum(loss, 0)
+        # The margin keeps the rounding errors of exact fits from deciding between them.
+        count = self.work.rows.count
+        return count * jnp.log(2 * jnp.maximum(loss, margin) / count)
 
     def penalty(self, size: Array) -> Array:
         s, p = size.astype(self.choices.dtype), self.choices
@@ -174,8 +181,10 @@ class _Search:
         name = jnp.argmax(jnp.where(fresh, gains[None] - losses, -jnp.inf)).astype(jnp.int32)
         leaving, entering = jnp.divmod(name, losses.shape[1])
         index = jnp.where(self.slot == leaving, entering, at.index)
-        hopeful = losses[leaving, entering] < _NEAR_MISS * gains[entering]
-        return _Swap(index, name, fresh[leaving, entering], hopeful)
+        loss, gain = losses[leaving, entering], gains[entering]
+        return _Swap(
+            index, name, fresh[leaving, entering], loss < gain, loss < _NEAR_MISS * gain, jnp.inf
+        )
 
     def swap_any(self, at: Support, view: _View, tried: Array, tree: Subsets) -> _Swap:
         """The most promising of all the other supports of this size."""
@@ -189,11 +198,15 @@ class _Search:
         fresh = (tree.sizes == at.size) & (codes != own) & _untried(codes, tried)
         merit = jnp.where(fresh, explained, -jnp.inf)
         leaf = jnp.argmax(merit)
-        rise = jnp.max(jnp.where(codes == own, explained, -jnp.inf)) - merit[leaf]
+        now = jnp.max(jnp.where(codes == own, explained, -jnp.inf))
         chosen = jnp.flatnonzero((codes[leaf] >> jnp.arange(p)) & 1, size=self.plan.slots)
         index = jnp.concatenate([at.index[:fixed], chosen.astype(jnp.int32)])
-        share = 0 if self.plan.refit.model.linear else _NEAR_SHARE + 5 / self.work.rows.count
-        return _Swap(index, codes[leaf], merit[leaf] > -jnp.inf, rise < share * at.fit.deviance)
+        exact, rise = self.plan.refit.model.linear, now - merit[leaf]
+        share = 0 if exact else _NEAR_SHARE + 5 / self.work.rows.count
+        room = (1 if exact else 2) * (jnp.max(explained) - now)
+        return _Swap(
+            index, codes[leaf], jnp.isfinite(rise), rise < 0, rise < share * at.fit.deviance, room
+        )
 
     def limit(self) -> tuple[Array, Array]:
         """The largest size to try, and whether stopping there can hide a better model."""
@@ -224,7 +237,10 @@ class _Search:
         most, _ = self.limit()
         last = current.size >= most
         failed = (current.fit.status != Status.OK) & (last | ~current.blind)
-        worth_it = (tried[-1] < 0) & (swap.hopeful | (last & (tried[0] < 0)))
+        doubt = swap.near | (last & (tried[0] < 0))
+        if state.best is not None:
+            doubt &= current.ebic < state.best.ebic + _NEAR_EBIC
+        worth_it = (tried[-1] < 0) & (swap.promising | doubt)
         swapping = (
             (last | self.plan.chooses_size) & ~failed & swap.possible & worth_it & self.plan.swaps
         )
@@ -239,10 +255,10 @@ class _Search:
         if best is not None:
             better = (current.size == 0) | (current.ebic < best.ebic) | best.blind
             best = _pick(~swapping & better, current, best)
-            if self.plan.refit.fixed_dispersion:
-                # No larger model can win on its penalty alone. That is concave, so least at an end.
-                least = jnp.minimum(self.penalty(current.size + 1), self.penalty(most))
-                finished |= least >= best.ebic
+            # Stop once no larger model can win. The penalty is concave, so it is least at an end.
+            least = jnp.minimum(self.penalty(current.size + 1), self.penalty(most))
+            least += self.misfit(current.loss - swap.room / 2, current.margin)
+            finished |= (least >= best.ebic) & ~current.blind
 
         place = self.slot == self.fixed + current.size
         entering = jnp.argmax(view.candidates.gains).astype(jnp.int32)

@@ -1,0 +1,64 @@
+"""BestSubset beside abess on sparse gamma data, n = p = 500 with five true slopes, on one core."""
+
+import os
+
+for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
+    os.environ[name] = "1"
+if hasattr(os, "sched_setaffinity"):
+    os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
+
+import time  # noqa: E402
+from functools import partial  # noqa: E402
+
+import jax  # noqa: E402
+import numpy as np  # noqa: E402
+from abess import GammaRegression  # noqa: E402
+from common import report, seconds  # noqa: E402
+
+import manyfit as mf  # noqa: E402
+
+from manyfit.scenarios import Normal, SparseGamma  # noqa: E402
+
+COUNT, SIZE = 30, 5
+OURS = mf.BestSubset("gamma", "inverse", size=SIZE)
+ABESS = {"default": {}, "tuned": {"primary_model_fit_max_iter": 100, "important_search": 0}}
+
+
+def sample(correlation):
+    scenario = SparseGamma(size=SIZE, design=Normal(correlation=correlation, structure="ar"))
+    with jax.enable_x64(True):
+        keys = jax.random.split(jax.random.key(1), COUNT)
+        drawn = jax.jit(jax.vmap(SparseGamma.draw, (None, 0, 0)))(scenario, keys, keys)
+    return np.array(drawn.data.x), np.array(drawn.data.y), np.array(drawn.truth)[:, 1:]
+
+
+def abess(predictors, y, settings):
+    models = [GammaRegression(support_size=SIZE, thread=1, **settings) for _ in y]
+    # Its canonical link is -1/mean.
+    return -np.array([m.fit(*data).coef_ for m, *data in zip(models, predictors, y, strict=True)])
+
+
+for correlation in (0.0, 0.8):
+    x, y, truth = sample(correlation)
+    begin = time.perf_counter()
+    fit = mf.fit(OURS, x, y, threads=1)
+    first = time.perf_counter() - begin
+    ours = seconds(partial(mf.fit, OURS, x, y, threads=1), 3)
+    found = mf.support_recovery(fit.coef[:, 1:], truth).exact == 1
+    print(
+        f"AR {correlation}: manyfit {1e3 * ours / COUNT:.1f} ms a fit "
+        f"(and {max(first - ours, 0):.1f} s to compile), {found.sum()} of {COUNT} supports exact"
+    )
+    predictors, times = [np.asfortranarray(design[:, 1:]) for design in x], []
+    for label, settings in ABESS.items():
+        coef = abess(predictors, y, settings)
+        times.append(seconds(partial(abess, predictors, y, settings), 2))
+        theirs = mf.support_recovery(coef, truth).exact == 1
+        gap = np.median(np.abs(coef - fit.coef[:, 1:]).max(axis=1)[theirs & found])
+        print(
+            f"  abess, {label}: {1e3 * times[-1] / COUNT:.1f} ms, {theirs.sum()} exact; where both "
+            f"are, the slopes differ by a median of {gap:.0e}"
+        )
+        assert found.sum() >= theirs.sum()
+        assert gap < np.median(fit.se[fit.se > 0]) / 2  # abess stops short of the maximum
+    report(f"BestSubset against abess's quicker setting, AR {correlation}", min(times) / ours, 2)
