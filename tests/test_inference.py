@@ -279,3 +279,47 @@ def test_hypotheses_are_read_by_the_names_of_terms(text, rows):
 def test_a_mistake_names_its_argument(ols, call, message):
     with pytest.raises(ValueError, match=message):
         call(ols)
+
+
+@pytest.mark.parametrize("family", ["poisson", "binomial", "negative_binomial"])
+def test_counts_have_scipys_likelihood_and_lie_within_their_steps(family):
+    coef, trials = np.array([-2.0, 0.04, 0, 0]), np.arange(1.0, 22)
+    mu = np.exp(X @ coef)
+    law, weights = {
+        "poisson": (stats.poisson(mu), None),
+        "binomial": (stats.binom(trials.astype(int), mu / (1 + mu)), trials),
+        "negative_binomial": (stats.nbinom(2.5, 2.5 / (2.5 + mu)), None),
+    }[family]
+    counts = law.rvs(random_state=0)
+    data = mf.Data(X, counts / (1 if weights is None else weights), weights)
+    estimator = mf.IWLS(family, theta=2.5 if family == "negative_binomial" else None)
+
+    @jax.jit
+    def both(data):
+        fitted = inference.Fitted.of(estimator, data, mf.Fit(coef, df_resid=17.0))
+        return inference.loglik(fitted), inference.residuals(fitted, "quantile")
+
+    with jax.enable_x64(True):
+        loglik, residuals = map(np.asarray, both(data))
+    close(loglik, law.logpmf(counts).sum())
+    within = (stats.norm.cdf(residuals) - law.cdf(counts - 1)) / law.pmf(counts)
+    assert ((within > 0) & (within < 1)).all()
+    assert stats.kstest(within, "uniform").pvalue > 0.001
+
+
+def test_gamma_predictions_residuals_and_influence_match_statsmodels():
+    def several(fitted):
+        kinds = ("response", "pearson", "deviance")
+        residuals = [inference.residuals(fitted, kind) for kind in kinds]
+        return inference.predict_interval(fitted), residuals, inference.cooks_distance(fitted)
+
+    interval, residuals, cook = mf.fit(mf.IWLS("gamma", "inverse"), X, Y)._compute(several)
+
+    with pytest.warns(match="domain"):
+        peer = sm.GLM(Y, X, sm.families.Gamma()).fit(tol=1e-13)
+    close(residuals, [peer.resid_response, peer.resid_pearson, peer.resid_deviance], rtol=1e-6)
+    close(cook, peer.get_influence().cooks_distance[0], rtol=1e-5)
+    eta = X @ peer.params
+    reach = stats.t.isf(0.025, 17) * np.sqrt(np.diag(X @ peer.cov_params() @ X.T))
+    close([interval.lower, interval.upper], [1 / (eta + reach), 1 / (eta - reach)], rtol=1e-6)
+    close(interval.se, peer.get_prediction().se_mean, rtol=1e-6)

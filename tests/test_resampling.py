@@ -168,3 +168,8 @@ def test_chi_square_test_holds_its_size_for_counts_and_finds_overdispersion():
 def test_a_mistake_names_its_argument(ols, call, message):
     with pytest.raises(ValueError, match=message):
         call(ols)
+
+
+def test_a_transformed_response_is_resampled_on_its_own_scale(ols):
+    logged = mf.bootstrap(mf.LogNormal("smearing"), X, np.exp(Y), method="wild")
+    close(logged.draws[:, 1:], mf.bootstrap(ols, method="wild").draws[:, 1:], atol=1e-10)
