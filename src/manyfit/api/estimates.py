@@ -88,7 +88,8 @@ class Estimates:
     ) -> Any:
         """A function of one ``Fitted``, for every data set."""
         fit = self._fit.replace(cov=self._fit.cov if self._alone else None, weights=None)
-        options = dict(self._options, batched=batched or {}, seed=seed, more_numbers=more_numbers)
+        options: dict[str, Any] = {"batched": batched or {}, "seed": seed, **self._options}
+        options["more_numbers"] = more_numbers
         while True:
             try:
                 with engine_settings():
