@@ -98,8 +98,9 @@ def test_the_automatic_prior_agrees_with_plain_reweighting(family, grouped, scal
         )
 
 
-def test_bwls_slope_intervals_cover():
-    fit = mf.fit(mf.BWLS("gamma"), *uneven(2000, 100))
+@pytest.mark.parametrize("one_step", [mf.WLS, mf.BWLS])
+def test_one_step_slope_intervals_cover(one_step):
+    fit = mf.fit(one_step("gamma"), *uneven(2000, 100))
     covered = np.abs(fit.coef - [2, 0.5, -0.5, 0.8]) < stats.t.ppf(0.975, 96) * fit.se
     assert 0.93 < covered[:, 1:].mean() < 0.96
 

@@ -14,6 +14,7 @@ from manyfit.core.value import Value
 
 _MOST_SWEPT = 8  # beyond this many columns a library call per matrix is the quicker inverse
 _MOST_SHARED_PRODUCTS = 2**23
+_MOST_BY_COLUMN = 16  # beyond this a row of X is long enough to vectorise over
 _MOST_FUSED = 8  # beyond this a GPU reduction over all the products runs out of registers
 
 
@@ -76,12 +77,14 @@ class Design(Value):
     def predict(self, coef: Array) -> Array:
         if self.columns.shape[0] <= _MOST_FUSED and jax.default_backend() != "cpu":
             return jnp.sum(coef[:, None] * self.columns, axis=0)
-        return dot(coef, self.columns)
+        return dot(self.x, coef) if len(coef) > _MOST_BY_COLUMN else dot(coef, self.columns)
 
     def moment(self, values: Array) -> Array:
         """X' values."""
         if self.columns.shape[0] <= _MOST_FUSED and jax.default_backend() != "cpu":
             return jnp.sum(self.columns * values[None, :], axis=1)
+        if self.columns.shape[0] > _MOST_BY_COLUMN:
+            return dot(values, self.x)
         return lax.dot_general(values, self.columns, (((0,), (1,)), ((), ())), "highest")
 
     def gram(self, weights: Array) -> Array:

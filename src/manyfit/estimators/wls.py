@@ -1,18 +1,28 @@
 """One weighted solve from a pilot fit."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
+import jax.numpy as jnp
 from jax import Array
 
 from manyfit.core.data import Fit
 from manyfit.core.linalg import Factor
-from manyfit.core.numerics import total
+from manyfit.core.numerics import divide, total
 from manyfit.core.status import Status, first, when
 from manyfit.core.workspace import Workspace
 from manyfit.estimators.iwls import FamilyEstimator, information, maximum_likelihood
-from manyfit.estimators.starts import pilot
+from manyfit.estimators.starts import linked_response, pilot
 from manyfit.models.families import Terms
 from manyfit.models.glm import Likelihood, Model, pearson_squares
+from manyfit.models.links import Curve
+
+
+class Step(NamedTuple):
+    coef: Array
+    eta: Array
+    terms: Terms  # at the new estimate
+    left: Terms  # the pilot's, with the working regression's residuals as their score
 
 
 class Linearised(NamedTuple):
@@ -20,23 +30,44 @@ class Linearised(NamedTuple):
 
     likelihood: Likelihood
     coef: Array
+    eta: Array
     terms: Terms
     information: Factor
     status: Array
     extra: dict[str, Array]
 
-    def step(
-        self, work: Workspace, factor: Factor, weights: Array, score: Array
-    ) -> tuple[Array, Terms]:
-        """The weighted solve, and the terms with that regression's residuals as their score."""
+    def step(self, work: Workspace, factor: Factor, weights: Array, score: Array) -> Step:
         step = factor.solve(score)
         if work.solver.careful:
             step += factor.solve(score - weights * work.design.predict(step))
-        left = self.terms.score - self.terms.expected * work.design.predict(step)
-        return self.coef + step, self.terms._replace(score=left)
+        moved = work.design.predict(step)
+        left = self.terms._replace(score=self.terms.score - self.terms.expected * moved)
+        eta = self.eta + moved
+        return Step(self.coef + step, eta, self.likelihood.terms(eta), left)
 
-    def deviance(self, work: Workspace, coef: Array) -> Array:
-        return 2 * total(self.likelihood.terms(work.design.predict(coef)).loss)
+    def covariance(self, work: Workspace, step: Step, reweight: Callable[[Array], Array]) -> Array:
+        """Of a solve whose weights were multiplied by ``reweight`` of each row's half deviance.
+
+        One solve removes only part of the pilot's error, and the estimate carries the rest. The
+        weighted regression's own formula ignores that: for the gamma's log link at shape 2, its
+        standard errors are 30% too large.
+        """
+
+        def equation(eta: Array) -> Array:
+            terms = self.likelihood.terms(eta)
+            return reweight(terms.loss) * (terms.score + terms.expected * (eta - step.eta))
+
+        rows, u = work.rows, reweight(self.terms.loss)
+        weight = total(rows.mask(u)) / rows.count
+        response = divide(Curve.of(equation, self.eta).slope, self.terms.expected)
+        kept = total(response) / (rows.count * weight)
+        error = linked_response(self.likelihood) - self.eta
+        own = total(u**2 * pearson_squares(step.left)) / weight**2
+        own += 2 * kept * total(u * step.left.score * error) / weight
+        known, classical = rows.weigh(jnp.ones_like(error)), self.terms.expected
+        from_pilot = work.factor.sandwich(known * divide(known, classical))
+        from_pilot *= kept**2 * total(classical * error**2)
+        return (own * self.information.inverse + from_pilot) / work.df_resid
 
 
 def linearise(work: Workspace, model: Model) -> Linearised:
@@ -48,28 +79,29 @@ def linearise(work: Workspace, model: Model) -> Linearised:
     eta = work.design.predict(coef)
     terms = likelihood.terms(eta)
     factor = information(work, model, terms)
-    invalid = when(likelihood.outside(eta), Status.INVALID_START)
-    return Linearised(likelihood, coef, terms, factor, first(status, invalid, factor.status), extra)
+    status = first(status, when(likelihood.outside(eta), Status.INVALID_START), factor.status)
+    return Linearised(likelihood, coef, eta, terms, factor, status, extra)
 
 
 class WLS(FamilyEstimator):
-    """Least squares of g(y) on X, then one solve with the classical weights at that pilot.
-
-    The dispersion and standard errors are those of that weighted regression.
-    """
+    """Least squares of g(y) on X, then one solve with the classical weights at that pilot."""
 
     def solve(self, work: Workspace) -> Fit:
         at = work.share(linearise, self.model)
-        coef, after = at.step(work, at.information, at.terms.expected, at.terms.score)
-        pearson = pearson_squares(after)
-        dispersion = self.dispersion(work, pearson)
+        step = at.step(work, at.information, at.terms.expected, at.terms.score)
+        dispersion = self.dispersion(work, pearson_squares(step.terms))
+        if self.model.linear or self.model.family.discrete:
+            cov = dispersion * at.information.inverse
+        else:
+            cov = at.covariance(work, step, jnp.ones_like)
+        mean_square = total(pearson_squares(step.left)) / work.df_resid
         return Fit(
-            coef,
+            step.coef,
             dispersion=dispersion,
-            deviance=at.deviance(work, coef),
+            deviance=2 * total(step.terms.loss),
             iterations=1,
             status=at.status,
-            cov=dispersion * at.information.inverse,
+            cov=cov,
             weights=at.terms.expected,
-            extra=at.extra | {"residual_mean_square": total(pearson) / work.df_resid},
+            extra=at.extra | {"residual_mean_square": mean_square},
         )
