@@ -119,15 +119,17 @@ def test_padding_to_share_a_program_changes_nothing(monkeypatch):
     pd.testing.assert_frame_equal(study.run().summary(), shared, rtol=1e-9)
 
 
-def test_an_ill_conditioned_fit_gets_the_careful_pass_and_its_neighbour_is_untouched():
-    def scenario(key):
-        t = 1e6 + samplers.uniform(key, 6)
+@pytest.mark.parametrize("share", [0.004, 1])
+def test_an_ill_conditioned_fit_gets_the_careful_pass(share):
+    def scenario(key, share):
+        u = samplers.uniform(key, 7)
+        t = jnp.where(u[0] < share, 1e6, 0) + u[1:]
         return jnp.column_stack([jnp.ones(6), t]), 3 * t - 5, [-5, 3]
 
-    study = mf.Study(scenario, {"OLS": mf.OLS(), "zero": lambda: jnp.zeros(2)}, replications=9)
-    found = study.run().summary("mean", "x1")
+    estimators = {"OLS": mf.OLS(), "zero": lambda: jnp.zeros(2)}
+    found = mf.Study({"function": scenario, "share": share}, estimators).run().summary("mean", "x1")
     np.testing.assert_allclose(found["value"], [3, 0], atol=1e-8)
-    assert found["replications"].tolist() == [9, 9]
+    assert found["replications"].tolist() == [1000, 1000]
 
 
 def manyfit(*arguments, code=0):

@@ -46,6 +46,7 @@ def map_rows(
     on_device: bool = False,
     select: Callable[[Any], Any] | None = None,
     careful: bool = False,
+    brief: bool = False,
 ) -> Any:
     """Apply ``task`` along the first axis of every array in the pytree ``rows``.
 
@@ -54,13 +55,15 @@ def map_rows(
 
     A quick pass fits everything but the stragglers, a second finishes those packed together, and a
     careful pass in float64, compiled only if needed, takes what is left in doubt.
-    ``careful`` sends every row straight to that pass.
+    ``careful`` sends every row straight to that pass. ``brief`` says that the program will run so
+    little that it had better be compiled in half the time, and run at a quarter of the speed.
     """
     count = len(jax.tree.leaves(rows)[0])
     places = devices()
     workers = threads or worker_count()
     outputs = DeviceOutputs(count) if on_device else HostOutputs(count)
     codes = np.zeros(count, np.int8)
+    block = _unoptimised_block if brief else _block
 
     def sweep(index: np.ndarray | range, careful: bool, patient: bool) -> None:
         precision = np.dtype(np.float64 if careful else dtype)
@@ -80,7 +83,7 @@ def map_rows(
                 for begin in queue:
                     part = index[begin : begin + starts.step]
                     used = np.int32(-(-len(part) // layout.tile))
-                    results, code = _block(placed, stager.block(part), used, solver, layout)
+                    results, code = block(placed, stager.block(part), used, solver, layout)
                     where = slice(part.start, part.stop) if isinstance(part, range) else part
                     codes[where] = np.asarray(code)[: len(part)]
                     outputs.put(where, len(part), results if select is None else select(results))
@@ -147,3 +150,8 @@ def _block(task: Task, rows: Any, used: Array, solver: Solver, layout: Layout) -
 
     results = lax.map(step, (jnp.arange(layout.tiles) < used, tiles))
     return jax.tree.map(lambda a: a.reshape(layout.block, *a.shape[2:]), results)
+
+
+_unoptimised_block = jax.jit(
+    _block, static_argnames="layout", compiler_options={"xla_backend_optimization_level": 0}
+)

@@ -24,8 +24,8 @@ class Predictors(Value):
 
     @property
     def nested(self) -> bool:
-        """Whether fewer rows are the first rows of more."""
-        return True
+        """Whether fewer rows are the first rows of more. Of other subclasses it is not known."""
+        return type(self).__module__ == __name__
 
 
 def _row(setting: Any) -> Array:

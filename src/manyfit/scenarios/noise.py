@@ -30,7 +30,7 @@ class Errors(Value):
 
     @property
     def nested(self) -> bool:
-        return True
+        return type(self).__module__ == __name__
 
 
 class NormalErrors(Errors):

@@ -66,7 +66,13 @@ class Regression(Scenario):
 
     @property
     def nested(self) -> bool:
-        return bool(self.n) and self.design.nested and (self.errors is None or self.errors.nested)
+        # A subclass, here or of a part, may well draw in a way that depends on n.
+        uneven = self.dispersion if isinstance(self.dispersion, Dispersions) else None
+        known = type(self) is Regression and (
+            uneven is None or type(uneven) in DISPERSIONS.values()
+        )
+        parts = self.design.nested and (self.errors is None or self.errors.nested)
+        return bool(self.n) and known and parts
 
     def check(self) -> None:
         if not isinstance(self.coef, list | tuple | np.ndarray | Array) or not len(self.coef):

@@ -131,7 +131,8 @@ def replicate(
     # Only a fit in doubt takes the careful answer, so no estimator's results depend on another's.
     doubtful = np.asarray(values[edges[:-1]] == DOUBTFUL)
     if len(again := np.flatnonzero(doubtful.any(axis=0))):
-        careful = map_rows(task, numbers[again], careful=True, **options).values.T
+        options |= {"careful": True, "brief": 100 * len(again) <= len(numbers)}
+        careful = map_rows(task, numbers[again], **options).values.T
         wanted = np.pad(np.repeat(doubtful[:, again], np.diff(edges), axis=0), ((start, 0), (0, 0)))
         mended = xp.where(wanted, careful, values[:, again])
         if on_device:
