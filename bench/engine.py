@@ -54,9 +54,13 @@ def float32():
 
 
 def import_time():
-    script = "import jax, time; t = time.time(); import manyfit; print(time.time() - t)"
+    script = (
+        "import jax, time; t = time.time(); from manyfit import IWLS, fit; print(time.time() - t)"
+    )
     times = [float(subprocess.check_output([sys.executable, "-c", script])) for _ in range(5)]
-    print(f"import manyfit adds {statistics.median(times):.2f} s to JAX (target: under 0.3 s)")
+    print(
+        f"importing fit and IWLS adds {statistics.median(times):.2f} s to JAX (target: under 0.3 s)"
+    )
 
 
 if __name__ == "__main__":

@@ -1,5 +1,7 @@
 """The ``manyfit`` command. Commands import what they need when they run, to start quickly."""
 
+import gc
+import io
 import os
 import sys
 import warnings
@@ -48,6 +50,13 @@ def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
 def main() -> None:
     """Run the command. A user's mistake is a ValueError or an OSError, and gets no traceback."""
     _keep_compiled_code()
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")  # a narrow locale must not lose a run
+    # Importing and tracing make millions of objects that live to the end. Looking for cycles among
+    # them less often saves a tenth of a short command.
+    gc.freeze()
+    gc.set_threshold(100_000)
     warnings.showwarning = _show_warning
     try:
         app()

@@ -77,6 +77,9 @@ class IWLS(FamilyEstimator):
         )
 
 
+GLM = IWLS
+
+
 class Maximum(NamedTuple):
     likelihood: Likelihood  # with any estimated theta in place
     coef: Array

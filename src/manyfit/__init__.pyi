@@ -1,0 +1,52 @@
+# The public names. Each is imported when first used, which keeps `import manyfit` quick.
+
+from . import datasets as datasets
+from . import inference as inference
+from . import scenarios as scenarios
+from .api.comparison import compare as compare
+from .api.fitting import fit as fit
+from .api.power import sample_size as sample_size
+from .api.resampling import bootstrap as bootstrap
+from .api.resampling import permutation_test as permutation_test
+from .api.result import FitWarning as FitWarning
+from .api.result import Result as Result
+from .api.study import Study as Study
+from .api.study import StudyResults as StudyResults
+from .api.study import load_study as load_study
+from .core.data import Data as Data
+from .core.data import Fit as Fit
+from .core.estimator import Estimator as Estimator
+from .core.status import Status as Status
+from .estimators.biwls import BIWLS as BIWLS
+from .estimators.boxcox import BoxCox as BoxCox
+from .estimators.bwls import BWLS as BWLS
+from .estimators.calibration import Calibration as Calibration
+from .estimators.calibration import Naive as Naive
+from .estimators.corrected_score import CorrectedScore as CorrectedScore
+from .estimators.iwls import GLM as GLM
+from .estimators.iwls import IWLS as IWLS
+from .estimators.lad import LAD as LAD
+from .estimators.lognormal import LogNormal as LogNormal
+from .estimators.mle import MLE as MLE
+from .estimators.ols import OLS as OLS
+from .estimators.penalised import PenalisedGLM as PenalisedGLM
+from .estimators.quasi_likelihood import QuasiLikelihood as QuasiLikelihood
+from .estimators.residual_weighted import ResidualWLS as ResidualWLS
+from .estimators.residual_weighted import WeightedRidge as WeightedRidge
+from .estimators.ridge import Ridge as Ridge
+from .estimators.robust import Robust as Robust
+from .estimators.robust_ridge import RidgeM as RidgeM
+from .estimators.robust_ridge import RobustRidge as RobustRidge
+from .estimators.shrinkage import GLMRidge as GLMRidge
+from .estimators.shrinkage import KibriaLukman as KibriaLukman
+from .estimators.shrinkage import Liu as Liu
+from .estimators.shrinkage import Shrinkage as Shrinkage
+from .estimators.simex import SIMEX as SIMEX
+from .estimators.subset import BestSubset as BestSubset
+from .estimators.wls import WLS as WLS
+from .inference.support import support_recovery as support_recovery
+from .models.families import Family as Family
+from .models.links import Link as Link
+from .report.support_plot import plot_support as plot_support
+
+__version__: str
