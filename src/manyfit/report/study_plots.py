@@ -89,7 +89,7 @@ class _Plot:
             )
         across = across or (count if count <= 4 else math.ceil(math.sqrt(count)))
         down = -(-count // across)
-        self.figure.set_size_inches(max(2.6 * across + 1.3, 6.4), max(height * down + 0.8, 3.6))
+        self.figure.set_size_inches(max(2.9 * across + 1.5, 6.4), max(height * down + 0.8, 3.6))
         grid = self.figure.subplots(down, across, sharex=True, sharey=True, squeeze=False).ravel()
         for i, axes in enumerate(grid):
             if i >= count:
@@ -104,6 +104,7 @@ class _Plot:
         for axes in panels:
             axes.set_yscale("log" if self.log else "linear")
             axes.grid(axis="y", color="0.92")
+            axes.set_axisbelow(True)
             if self.reference is not None and not (self.log and self.reference == 0):
                 axes.axhline(self.reference, color="0.5", linewidth=0.8, linestyle="--", zorder=1)
         handles = [Line2D([], [], **self.style(name)) for name in self.names]
