@@ -1,6 +1,7 @@
 import numpy as np
 import oracle
 import pytest
+import statsmodels.api as sm
 from scipy import stats
 
 import manyfit as mf
@@ -52,6 +53,14 @@ def test_stack_loss_check_values(link):
 def test_without_reweighting_the_classical_fit_returns(bayes, classical, settings):
     fit, expected = mf.fit(bayes("gamma", **settings), X, Y), mf.fit(classical("gamma"), X, Y)
     np.testing.assert_allclose([fit.coef, fit.se], [expected.coef, expected.se], rtol=1e-7)
+
+
+def test_identity_wls_is_the_weighted_regression_of_statsmodels():
+    expected = sm.WLS(Y, X, sm.OLS(Y, X).fit().fittedvalues ** -2).fit()
+    for estimator in (mf.WLS("gamma", "identity"), mf.BWLS("gamma", "identity", prior_df=np.inf)):
+        fit = mf.fit(estimator, X, Y)
+        np.testing.assert_allclose([fit.coef, fit.se], [expected.params, expected.bse], rtol=1e-8)
+        np.testing.assert_allclose(fit.residual_mean_square, expected.scale, rtol=1e-8)
 
 
 def test_final_weights_reproduce_the_fit_by_least_squares():

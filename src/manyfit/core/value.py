@@ -27,7 +27,7 @@ class Value:
         def flatten(value: Value) -> tuple[list[Any], Any]:
             traced: dict[str, Any] = {}
             fixed: dict[str, Any] = {}
-            for name, declared in _fields(cls):
+            for name, declared in _fields(cls):  # type: ignore[arg-type]
                 item = getattr(value, name)
                 (fixed if declared or _chooses_code(item) else traced)[name] = item
             return list(traced.values()), (tuple(traced), tuple(fixed.items()))

@@ -10,7 +10,7 @@ from manyfit.core.numerics import total
 from manyfit.core.status import first
 from manyfit.core.workspace import Workspace
 from manyfit.estimators.bayes import DEFAULT_DF, BayesEstimator, bayes_extra, sandwich
-from manyfit.estimators.wls import linearise
+from manyfit.estimators.wls import classical_covariance, linearise
 from manyfit.models.centring import CountEquations
 from manyfit.models.glm import pearson_squares
 
@@ -44,8 +44,10 @@ class BWLS(BayesEstimator):
             cov = sandwich(work, weights, local.curvature, left**2)
         elif prior.groups.singletons:
             cov = at.covariance(work, step, lambda loss: prior.weights(loss * (2 / scale)))
+            if self.model.link.name == "identity":  # for other links the two agree at ν = ∞
+                cov = jnp.where(prior.rate > 0, cov, classical_covariance(self, work, at, step))
         elif prior.groups.pooled:
-            cov = at.covariance(work, step, jnp.ones_like)
+            cov = classical_covariance(self, work, at, step)
         else:
             cov = self.covariance(work, prior, scale, u, step.left, at.information)
         return Fit(

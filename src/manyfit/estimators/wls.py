@@ -83,25 +83,32 @@ def linearise(work: Workspace, model: Model) -> Linearised:
     return Linearised(likelihood, coef, eta, terms, factor, status, extra)
 
 
+def classical_covariance(
+    estimator: FamilyEstimator, work: Workspace, at: Linearised, step: Step
+) -> Array:
+    """Of a solve with the classical weights.
+
+    Under the identity link the pilot is unbiased, and the weighted regression's own formula holds.
+    """
+    if estimator.model.link.name == "identity" or estimator.model.family.discrete:
+        return estimator.dispersion(work, pearson_squares(step.left)) * at.information.inverse
+    return at.covariance(work, step, jnp.ones_like)
+
+
 class WLS(FamilyEstimator):
     """Least squares of g(y) on X, then one solve with the classical weights at that pilot."""
 
     def solve(self, work: Workspace) -> Fit:
         at = work.share(linearise, self.model)
         step = at.step(work, at.information, at.terms.expected, at.terms.score)
-        dispersion = self.dispersion(work, pearson_squares(step.terms))
-        if self.model.linear or self.model.family.discrete:
-            cov = dispersion * at.information.inverse
-        else:
-            cov = at.covariance(work, step, jnp.ones_like)
         mean_square = total(pearson_squares(step.left)) / work.df_resid
         return Fit(
             step.coef,
-            dispersion=dispersion,
+            dispersion=self.dispersion(work, pearson_squares(step.terms)),
             deviance=2 * total(step.terms.loss),
             iterations=1,
             status=at.status,
-            cov=cov,
+            cov=classical_covariance(self, work, at, step),
             weights=at.terms.expected,
             extra=at.extra | {"residual_mean_square": mean_square},
         )
