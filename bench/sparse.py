@@ -16,7 +16,6 @@ from abess import GammaRegression  # noqa: E402
 from common import report, seconds  # noqa: E402
 
 import manyfit as mf  # noqa: E402
-
 from manyfit.scenarios import Normal, SparseGamma  # noqa: E402
 
 COUNT, SIZE = 30, 5

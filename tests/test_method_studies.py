@@ -11,7 +11,7 @@ from manyfit.scenarios import ClassicalError, SparseGamma
 def run(name, estimators, **changes):
     study = mf.Study.load(name)
     chosen = {label: study.estimators[label] for label in estimators}
-    return study.replace(estimators=chosen, **changes).run()
+    return study.replace(estimators=chosen, table=["mse:all"], **changes).run()
 
 
 def means(results, term):

@@ -87,7 +87,7 @@ def test_box_cox_matches_the_clotting_values():
 
 
 def test_box_cox_failures_are_named_and_stay_alone():
-    eta = 1 + CLOTTING_X[:, 1] + np.cos(np.arange(9)) / 100
+    eta = 1 + CLOTTING_X[:, 1]
     y = np.stack([CLOTTING_Y, CLOTTING_Y - 18, CLOTTING_Y * np.nan, eta**0.2, np.full(9, 3.0)])
 
     fit = mf.fit(mf.BoxCox(), np.stack([CLOTTING_X] * 5), y)
@@ -96,7 +96,7 @@ def test_box_cox_failures_are_named_and_stay_alone():
     assert list(fit.status) == [Status.OK, invalid, invalid, Status.BOUNDARY, Status.DEGENERATE]
     assert np.isnan(fit.coef[1:]).all()
     wider = mf.fit(mf.BoxCox(bounds=(-8, 8)), CLOTTING_X, eta**0.2)
-    assert 2 < wider.lam_low < 5 < wider.lam_high < 8
+    assert wider.lam == pytest.approx(5, rel=1e-7)
 
 
 def test_box_cox_recovers_an_exact_power():

@@ -17,7 +17,7 @@ class QuasiLikelihood(Calibration):
     """Solve Σ (y - M)(∂M/∂β)/v = 0, where M and v are the mean and variance of y given X.
 
     It is consistent when the true covariates are normal, and then more efficient than the
-    corrected score (Kukush and Schneeweiss). X must span the constant.
+    corrected score (Schneeweiss and Kukush 2006). X must span the constant.
     """
 
     def check(self, n: int, p: int) -> None:

@@ -1,6 +1,7 @@
 """Simulation and extrapolation."""
 
 from dataclasses import KW_ONLY
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -67,17 +68,19 @@ class SIMEX(NoisyEstimator):
             status = first(best.status, curvature.status)
             return Estimate(best.coef, influence, dispersion, best.iterations, status, best.extra)
 
-        def add(sums: Estimate, item: tuple[Array, Array, Array]) -> tuple[Estimate, None]:
+        def add(sums: Estimate, item: Any) -> tuple[Estimate, None]:
             number, scale, share = item
             fit = refit(number, scale, sums.status)
-            numbers = (a + share * b for a, b in zip(sums[:3], fit[:3], strict=True))
-            status = first(sums.status, fit.status)
+            coef, influence, dispersion = (
+                a + share * b for a, b in zip(sums[:3], fit[:3], strict=True)
+            )
+            status, turns = first(sums.status, fit.status), sums.iterations + fit.iterations
             # An estimated theta is the naive fit's: it describes y given the observed X.
             extra = {
                 name: jnp.where(number == 0, fit.extra[name], kept)
                 for name, kept in sums.extra.items()
             }
-            return Estimate(*numbers, sums.iterations + fit.iterations, status, extra), None
+            return Estimate(coef, influence, dispersion, turns, status, extra), None
 
         (n, p), zero = work.x.shape, jnp.zeros((), root.dtype)
         status, extra = observed.status, {"theta": zero} if self.model.estimates_theta else {}

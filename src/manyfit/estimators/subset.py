@@ -126,7 +126,7 @@ class BestSubset(FamilyEstimator):
         )
         found = best_support(plan, work.data, work.solver)
         fit = found.fit
-        place = (found.index[:, None] == jnp.arange(p)[None, :]) & found.used[:, None]
+        place = (found.positions[:, None] == jnp.arange(p)[None, :]) & found.used[:, None]
         spread = place.astype(fit.coef.dtype)
 
         def full(values: Array) -> Array:

@@ -48,7 +48,7 @@ class Plan(Value):
 class Support(NamedTuple):
     """The columns in each slot, and the fit on them."""
 
-    index: Array
+    positions: Array
     used: Array
     size: Array
     fit: Fit
@@ -65,7 +65,7 @@ class Support(NamedTuple):
 
 
 class _State(NamedTuple):
-    index: Array  # of the support to try next
+    positions: Array  # of the support to try next
     used: Array
     swapping: Array
     current: Support
@@ -87,7 +87,7 @@ class _View(NamedTuple):
 
 
 class _Swap(NamedTuple):
-    index: Array
+    positions: Array
     name: Array  # tells it from the other swaps at this support
     possible: Array
     promising: Array  # the deviance should fall
@@ -112,7 +112,7 @@ class _Search:
         self.fixed = 1 + len(kept)
         self.slot = np.arange(self.fixed + plan.slots)
         spare = jnp.zeros(plan.slots, jnp.int32)
-        self.index = jnp.concatenate([seen.intercept[None].astype(jnp.int32), kept, spare])
+        self.positions = jnp.concatenate([seen.intercept[None].astype(jnp.int32), kept, spare])
         intercept = seen.has_intercept & ~(kept == seen.intercept).any()
         self.used = jnp.where(self.slot == 0, intercept, self.slot < self.fixed)
         self.choices = work.x.shape[1] - jnp.sum(self.used, dtype=work.x.dtype)
@@ -129,9 +129,9 @@ class _Search:
             when(invalid, Status.INVALID_DATA), when(far & (not solver.careful), DOUBTFUL)
         )
 
-    def refit(self, index: Array, used: Array, earlier: Any) -> Support:
+    def refit(self, positions: Array, used: Array, earlier: Any) -> Support:
         estimator, rows = self.plan.refit, self.work.rows
-        work = Redesigned(self.work, self.work.x[:, index], earlier, idle=~used, repeated=True)
+        work = Redesigned(self.work, self.work.x[:, positions], earlier, idle=~used, repeated=True)
         fit = estimator.solve(work).completed(work.df_resid)
         best = work.share(maximum_likelihood, estimator.model)
         loss = fit.deviance / 2
@@ -141,7 +141,15 @@ class _Search:
         size = jnp.sum(used[self.fixed :], dtype=jnp.int32)
         ebic = self.misfit(loss, margin) + self.penalty(size)
         return Support(
-            index, used, size, fit, ebic, loss, margin, best.terms.score, best.information.inverse
+            positions,
+            used,
+            size,
+            fit,
+            ebic,
+            loss,
+            margin,
+            best.terms.score,
+            best.information.inverse,
         )
 
     def misfit(self, loss: Array, margin: Array) -> Array:
@@ -162,12 +170,14 @@ class _Search:
         # With no column at all the mean may be invalid. Begin with the one most like a constant.
         weights = jnp.where(at.blind, rows.weigh(jnp.ones_like(rows.y)), at.fit.weights)
         score = jnp.where(at.blind, weights, at.score)
-        active = jnp.where(at.used[:, None], x[:, at.index].T, 0)
+        active = jnp.where(at.used[:, None], x[:, at.positions].T, 0)
         inverse = jnp.where(at.blind, jnp.eye(len(active), dtype=x.dtype), at.inverse)
         if self.work.solver.careful:  # the columns are centred here, but were not in the fit
             centred = Redesigned(self.work, active.T, Status.OK, idle=~at.used)
             inverse = centred.design.factor(weights).inverse
-        free = ~((at.index[:, None] == jnp.arange(x.shape[1])[None]) & at.used[:, None]).any(axis=0)
+        free = ~((at.positions[:, None] == jnp.arange(x.shape[1])[None]) & at.used[:, None]).any(
+            axis=0
+        )
         return _View(
             active, weights, score, Candidates.of(x, active, inverse, score, weights, free)
         )
@@ -180,10 +190,15 @@ class _Search:
         fresh = movable[:, None] & view.candidates.usable[None] & _untried(names, tried)
         name = jnp.argmax(jnp.where(fresh, gains[None] - losses, -jnp.inf)).astype(jnp.int32)
         leaving, entering = jnp.divmod(name, losses.shape[1])
-        index = jnp.where(self.slot == leaving, entering, at.index)
+        positions = jnp.where(self.slot == leaving, entering, at.positions)
         loss, gain = losses[leaving, entering], gains[entering]
         return _Swap(
-            index, name, fresh[leaving, entering], loss < gain, loss < _NEAR_MISS * gain, jnp.inf
+            positions,
+            name,
+            fresh[leaving, entering],
+            loss < gain,
+            loss < _NEAR_MISS * gain,
+            jnp.inf,
         )
 
     def swap_any(self, at: Support, view: _View, tried: Array, tree: Subsets) -> _Swap:
@@ -193,19 +208,24 @@ class _Search:
         target = view.weights * dot(at.fit.coef[fixed:], view.active[fixed:]) + view.score
         every = jnp.concatenate([view.active[:fixed], self.x.T])
         explained = tree.explained(every, view.weights, target)
-        own = jnp.sum(jnp.where(at.used, 1 << at.index, 0)[fixed:], dtype=jnp.int32)
+        own = jnp.sum(jnp.where(at.used, 1 << at.positions, 0)[fixed:], dtype=jnp.int32)
         codes = jnp.asarray(tree.codes)
         fresh = (tree.sizes == at.size) & (codes != own) & _untried(codes, tried)
         merit = jnp.where(fresh, explained, -jnp.inf)
         leaf = jnp.argmax(merit)
         now = jnp.max(jnp.where(codes == own, explained, -jnp.inf))
         chosen = jnp.flatnonzero((codes[leaf] >> jnp.arange(p)) & 1, size=self.plan.slots)
-        index = jnp.concatenate([at.index[:fixed], chosen.astype(jnp.int32)])
+        positions = jnp.concatenate([at.positions[:fixed], chosen.astype(jnp.int32)])
         exact, rise = self.plan.refit.model.linear, now - merit[leaf]
         share = 0 if exact else _NEAR_SHARE + 5 / self.work.rows.count
         room = (1 if exact else 2) * (jnp.max(explained) - now)
         return _Swap(
-            index, codes[leaf], jnp.isfinite(rise), rise < 0, rise < share * at.fit.deviance, room
+            positions,
+            codes[leaf],
+            jnp.isfinite(rise),
+            rise < 0,
+            rise < share * at.fit.deviance,
+            room,
         )
 
     def limit(self) -> tuple[Array, Array]:
@@ -221,7 +241,9 @@ class _Search:
         return most, plan.default_limit & (most < self.choices)
 
     def turn(self, state: _State) -> _State:
-        trial = self.refit(state.index, state.used, first(self.status, when(state.done, DOUBTFUL)))
+        trial = self.refit(
+            state.positions, state.used, first(self.status, when(state.done, DOUBTFUL))
+        )
         # A fit that failed competes on its loss like any other, and is reported if it wins.
         accepted = ~state.swapping | (trial.loss < state.current.loss - trial.margin)
         current = _pick(accepted, trial, state.current)
@@ -263,7 +285,9 @@ class _Search:
         place = self.slot == self.fixed + current.size
         entering = jnp.argmax(view.candidates.gains).astype(jnp.int32)
         return _State(
-            index=jnp.where(swapping, swap.index, jnp.where(place, entering, current.index)),
+            positions=jnp.where(
+                swapping, swap.positions, jnp.where(place, entering, current.positions)
+            ),
             used=current.used | (place & ~swapping),
             swapping=swapping,
             current=current,
@@ -276,12 +300,12 @@ class _Search:
         )
 
     def run(self) -> Support:
-        shapes = jax.eval_shape(self.refit, self.index, self.used, self.status)
+        shapes = jax.eval_shape(self.refit, self.positions, self.used, self.status)
         blank = jax.tree.map(lambda part: jnp.zeros(part.shape, part.dtype), shapes)
         no, zero = jnp.asarray(False), jnp.int32(0)
         best = blank if self.plan.chooses_size else None
         tried = jnp.full(_TRIES, -1, jnp.int32)
-        begun = _State(self.index, self.used, no, blank, best, tried, zero, zero, zero, no)
+        begun = _State(self.positions, self.used, no, blank, best, tried, zero, zero, zero, no)
         state = lax.while_loop(lambda state: ~state.done, self.turn, begun)
         found = state.current if state.best is None else state.best
         most, binding = self.limit()
@@ -301,6 +325,6 @@ def _best_support_jvp(primals: Any, tangents: Any) -> Any:
     found = best_support(*primals)
 
     def refit(*parts: Any) -> Support:
-        return _Search(*parts).refit(found.index, found.used, found.fit.status)
+        return _Search(*parts).refit(found.positions, found.used, found.fit.status)
 
     return found, jax.jvp(refit, primals, tangents)[1]

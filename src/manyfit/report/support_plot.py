@@ -60,7 +60,7 @@ def plot_support(
 
     shown = np.flatnonzero(real | chosen)
     if terms is not None and len(shown) <= _MOST_LABELS:
-        names = [printable(str(terms[j])) for j in shown]
+        names = [printable(str(terms[j])) for j in shown.tolist()]
         axes.set_xticks(shown, names, rotation=90, parse_math=False, usetex=False)
     else:
         axes.locator_params(axis="x", integer=True)
