@@ -16,13 +16,14 @@ from manyfit.core.status import DEFERRED, Status, first, when
 from manyfit.core.workspace import Workspace
 from manyfit.estimators.linear import Response, residual_rounding, response
 from manyfit.estimators.ols import least_squares
-from manyfit.models.losses import Huber, Loss, check_loss, named_loss
+from manyfit.models.losses import Bisquare, Hampel, Huber, Loss, check_loss, named_loss
 
 _MAD_OF_NORMAL = 0.6745  # rounded as in MASS, whose results the exact quantile would miss
 
 # Plain reweighting is followed until its steps are this many standard errors long. Sooner, and
 # Newton steps could leap to another root; the careful pass also has any cycle of them to escape.
-_NEAR_IF_MONOTONE, _NEAR_IF_REDESCENDING, _NEAR_IF_CAREFUL = 1.0, 0.1, 1e-5
+_NEAR: dict[type[Loss], float] = {Huber: 1.0, Bisquare: 0.1, Hampel: 0.01}
+_NEAR_IF_CAREFUL = 1e-5
 
 
 class MEstimator(Estimator):
@@ -96,7 +97,7 @@ class _Equations(Problem):
         distance = jnp.sqrt(jnp.sum(moment * self.factor.divide(moment))) / at.scale
         # The loop stops at a step within rounding, and that last step had better be Newton's.
         blur = residual_rounding(self.factor, coef, data.count) * data.count**0.5 / at.scale
-        near = jnp.maximum(self.near, jnp.minimum(1000 * blur, _NEAR_IF_MONOTONE))
+        near = jnp.maximum(self.near, jnp.minimum(1000 * blur, 1))
         trust = jnp.where(distance < near, 1 - distance / near, 0)
         excess = trust * (weight - self.loss.slope(at.u))
         by_scale = excess * jnp.sign(at.residuals) * at.u
@@ -136,8 +137,7 @@ def m_estimate(work: Workspace, loss: Loss) -> MEstimate:
     sizes = jnp.abs(data.standardise(data.target))
     smallest = jnp.min(jnp.where(sizes > 0, sizes, jnp.inf))
     floor = rounding(sizes) * jnp.where(jnp.isinf(smallest), 1, smallest)
-    near = _NEAR_IF_MONOTONE if isinstance(loss, Huber) else _NEAR_IF_REDESCENDING
-    near = _NEAR_IF_CAREFUL if work.solver.careful else near
+    near = _NEAR_IF_CAREFUL if work.solver.careful else _NEAR[type(loss)]
     # Roots lie closer together when there are few rows to a column.
     few_rows = jnp.minimum(work.df_resid / (20 * p), 1) ** 2
     problem = _Equations(loss, data, work.factor, floor, near * few_rows)
