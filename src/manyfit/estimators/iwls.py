@@ -65,16 +65,7 @@ class IWLS(FamilyEstimator):
     def solve(self, work: Workspace) -> Fit:
         best = work.share(maximum_likelihood, self.model)
         dispersion = self.dispersion(work, pearson_squares(best.terms))
-        return Fit(
-            best.coef,
-            dispersion=dispersion,
-            deviance=2 * total(best.terms.loss),
-            iterations=best.iterations,
-            status=best.status,
-            cov=dispersion * best.information.inverse,
-            weights=best.terms.expected,
-            extra=best.extra,
-        )
+        return best.fit(dispersion, best.information.inverse)
 
 
 GLM = IWLS
@@ -88,6 +79,18 @@ class Maximum(NamedTuple):
     iterations: Array
     status: Array
     extra: dict[str, Array]
+
+    def fit(self, dispersion: Array, unscaled_cov: Array) -> Fit:
+        return Fit(
+            self.coef,
+            dispersion=dispersion,
+            deviance=2 * total(self.terms.loss),
+            iterations=self.iterations,
+            status=self.status,
+            cov=dispersion * unscaled_cov,
+            weights=self.terms.expected,
+            extra=self.extra,
+        )
 
 
 def maximum_likelihood(work: Workspace, model: Model) -> Maximum:

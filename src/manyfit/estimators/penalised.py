@@ -62,16 +62,8 @@ class PenalisedGLM(FamilyEstimator):
         used = effective_df(best.information, penalty)
         dispersion = total(pearson_squares(best.terms)) / (work.rows.count - used)
         dispersion = jnp.ones_like(dispersion) if self.fixed_dispersion else dispersion
-        return Fit(
-            best.coef,
-            dispersion=dispersion,
-            deviance=2 * total(best.terms.loss),
-            iterations=best.iterations,
-            status=best.status,
-            cov=dispersion * best.information.sandwich(best.terms.expected),
-            weights=best.terms.expected,
-            extra=extra | {"k": self.k, "effective_df": used},
-        )
+        fit = best.fit(dispersion, best.information.sandwich(best.terms.expected))
+        return fit.replace(extra=extra | {"k": self.k, "effective_df": used})
 
 
 class _PenalisedDesign(Design):

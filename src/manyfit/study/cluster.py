@@ -23,7 +23,7 @@ def connected(client: Any) -> Iterator[Any]:
     try:
         from distributed import Client
     except ImportError:
-        raise ValueError("A scheduler needs Dask: pip install 'manyfit[dask]'.") from None
+        raise ValueError("A scheduler needs Dask: pip install distributed.") from None
     with Client(client, set_as_default=False) as own:
         yield own
 
