@@ -143,6 +143,15 @@ def test_calls_from_several_threads_agree_and_leave_jax_as_it_was():
     assert jnp.zeros(1).dtype == np.float32
 
 
+def test_arrays_that_the_host_has_used_in_float32_are_still_fitted_in_float64():
+    x, y = X[0].copy(), Y[0].copy()
+    own = jax.jit(lambda scale: jnp.sum(x * scale) + jnp.sum(y * scale))
+    assert own(1.0).dtype == np.float32
+    expected = np.linalg.lstsq(x, y)[0]
+    np.testing.assert_allclose(mf.fit(mf.OLS(), x, Y[:2]).coef[0], expected, rtol=1e-12)
+    np.testing.assert_allclose(mf.OLS().fit(mf.Data(x, y)).coef, expected, rtol=1e-12)
+
+
 def test_import_is_light_and_several_devices_share_the_work():
     script = """
 import sys, jax, numpy as np
@@ -159,6 +168,26 @@ assert not heavy & set(sys.modules), heavy & set(sys.modules)
     done = subprocess.run(
         [sys.executable, "-c", script], env=environment, capture_output=True, text=True
     )
+    assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the limit on memory maps is Linux's")
+def test_compiled_programs_are_dropped_before_they_exhaust_the_memory_maps(tmp_path):
+    script = """
+import sys, numpy as np, manyfit as mf
+from pathlib import Path
+from manyfit.core import programs
+maps = lambda: len(Path("/proc/self/maps").read_text().splitlines())
+def fit(n):
+    assert np.allclose(mf.fit(mf.OLS(), np.vander(np.arange(n), 2), np.ones((99, n))).coef, [0, 1])
+    return maps()
+one, two, three = fit(5), fit(6), fit(7)
+programs._LIMIT = Path(sys.argv[1])
+programs._LIMIT.write_text(str(three))
+assert one < two < three and max(fit(8), fit(9), fit(10)) < three
+"""
+    command = [sys.executable, "-c", script, tmp_path / "limit"]
+    done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
 
 

@@ -291,7 +291,7 @@ def test_counts_have_scipys_likelihood_and_lie_within_their_steps(family):
         "negative_binomial": (stats.nbinom(2.5, 2.5 / (2.5 + mu)), None),
     }[family]
     counts = law.rvs(random_state=0)
-    data = mf.Data(X, counts / (1 if weights is None else weights), weights)
+    data = mf.Data(X.copy(), counts / (1 if weights is None else weights), weights)
     estimator = mf.IWLS(family, theta=2.5 if family == "negative_binomial" else None)
 
     @jax.jit

@@ -118,7 +118,9 @@ def test_a_users_family_and_link():
 
 @pytest.mark.parametrize(("family", "link"), INVARIANT)
 @examples
-@given(st.integers(0, 999), st.sampled_from([1e-90, 1e-12, 1, 1e12]), st.sampled_from([1e-12, 1, 1e12]))
+@given(
+    st.integers(0, 999), st.sampled_from([1e-90, 1e-12, 1, 1e12]), st.sampled_from([1e-12, 1, 1e12])
+)
 def test_units_change_nothing_else(family, link, seed, y_unit, x_unit):
     x, y, weights, offset = problem(family, seed)
     estimator, units = mf.IWLS(family, link), np.array([1, x_unit, 1])

@@ -14,6 +14,7 @@ from jax import Array, lax
 from manyfit.batch.layout import Layout, cores, devices, engine_settings, layout_for
 from manyfit.batch.transfer import DeviceOutputs, HostOutputs, Stager
 from manyfit.core.loop import Solver
+from manyfit.core.programs import make_room
 from manyfit.core.status import DEFERRED, DOUBTFUL
 from manyfit.core.value import Value
 
@@ -135,6 +136,7 @@ def _tile(task: Task, rows: Any, solver: Solver) -> tuple[Any, Array]:
 @partial(jax.jit, static_argnames="layout")
 def _block(task: Task, rows: Any, used: Array, solver: Solver, layout: Layout) -> Any:
     """Run the first ``used`` tiles. The count is traced, so a short block wastes nothing."""
+    make_room()
     if layout.tiles == 1:
         return _tile(task, rows, solver)
 

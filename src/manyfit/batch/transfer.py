@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from manyfit.batch.layout import Layout
+from manyfit.core.estimator import unseen
 
 _ALIGNMENT = 64  # JAX on a CPU reads an array in place only if it starts on such a boundary
 
@@ -52,7 +53,7 @@ class Stager:
 
         def convert(leaf: Any) -> Any:
             array, dtype = self._unwrap(leaf)
-            array = array if array.dtype == dtype else array.astype(dtype)
+            array = unseen(array) if array.dtype == dtype else array.astype(dtype)
             if self._implicit and array.size < 1000:
                 return array
             return jax.device_put(array, None if self._implicit else self._device)

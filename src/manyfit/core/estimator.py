@@ -10,6 +10,7 @@ from jax import Array, lax
 
 from manyfit.core.data import Data, Fit
 from manyfit.core.loop import Solver
+from manyfit.core.programs import make_room
 from manyfit.core.status import DOUBTFUL, Status, first, when
 from manyfit.core.value import Value
 from manyfit.core.workspace import Workspace
@@ -75,7 +76,10 @@ class Estimator(Value):
         traced = any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves((self, data)))
         with nullcontext() if traced else jax.enable_x64(True):
             data = Data(
-                *(None if part is None else jnp.asarray(part) for part in vars(data).values())
+                *(
+                    None if part is None else jnp.asarray(unseen(part))
+                    for part in vars(data).values()
+                )
             )
             check_shapes(data)
             self.check(*data.x.shape)
@@ -83,6 +87,15 @@ class Estimator(Value):
             dtype = jnp.result_type(data.x, data.y, float)
             groups, data = data.groups, cast(data.replace(groups=None), dtype)
             return _fit(cast(estimator, dtype), data.replace(groups=groups))
+
+
+def unseen(array: Any) -> Any:
+    """A new view of a NumPy array.
+
+    JAX remembers its conversion of an array by identity. If the caller's own program has used it
+    with x64 off, we would be handed that float32 copy.
+    """
+    return array.view() if isinstance(array, np.ndarray) else array
 
 
 def cast(tree: T, dtype: Any) -> T:
@@ -115,6 +128,7 @@ def check_shapes(data: Data) -> None:
 
 @jax.jit
 def _fit(estimator: Estimator, data: Data) -> Fit:
+    make_room()
     return _quick_then_careful(estimator, data)
 
 
