@@ -143,7 +143,7 @@ def time_one(name, family, count, n, p, shared=False):
     except (ImportError, NotImplementedError) as reason:
         return {"skipped": str(reason)}
     if name in LOOPS:
-        # A loop's rate does not depend on the batch, so it gets as many as take a third of a second.
+        # A loop's rate does not depend on the batch, so it gets a third of a second's worth.
         count = max(8, int(4 / 3 / seconds(lambda: fit(x[:4], y[:4]), 1)))
     elif name.startswith("glmax") and jax.default_backend() == "cpu":
         count = max(8, count // 8)

@@ -19,6 +19,7 @@ SHAPES = {"100x4": 5, "1000x10": 3, "2000x30": 2}  # with the gamma's target at 
 PEERS = ["statsmodels", "glum", "rustystats", "glmax", "glmax_newton"]
 FAMILIES = ["gamma", "poisson", "binomial", "gaussian", "inverse_gaussian", "negative_binomial"]
 os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # the contenders share any GPU
+CORES = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
 ON_GPU = jax.default_backend() != "cpu"
 
 
@@ -26,14 +27,12 @@ def run(name, family, n, p, shared=False, cores=1):
     count = max(8, 2 ** (28 if ON_GPU else 24) // (n * p))
     limits = dict.fromkeys(["OMP_NUM_THREADS", "RAYON_NUM_THREADS", "MANYFIT_THREADS"], str(cores))
 
-    def pin():
-        os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:cores])
-
+    if CORES:
+        os.sched_setaffinity(0, CORES[:cores])  # the contender inherits it
     script = Path(__file__).with_name("contenders.py")
     done = subprocess.run(
         [sys.executable, script, json.dumps([name, family, count, n, p, shared])],
         env=os.environ | limits,
-        preexec_fn=pin if hasattr(os, "sched_setaffinity") else None,
         capture_output=True,
         text=True,
     )

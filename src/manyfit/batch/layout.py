@@ -9,8 +9,8 @@ import jax
 
 _CPU_TILE_BYTES = 800_000  # a tile's working set should stay in a core's own cache
 _CPU_MOST_PER_TILE = 64
-_CPU_BLOCK_BYTES = 8_000_000  # enough work per call to hide the cost of dispatch
-_SHARED_LEAST_PER_TILE = 32  # a shared design makes a tile one matrix product, which wants width
+_CPU_BLOCK_BYTES = 20_000_000  # enough work per call to hide the cost of dispatch
+_SHARED_LEAST_PER_TILE = 128  # a shared design makes a tile one matrix product, which wants width
 _LARGEST_TILE_BYTES = 2**29
 
 

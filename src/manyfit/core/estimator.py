@@ -75,18 +75,19 @@ class Estimator(Value):
         """Fit one data set, in the precision it is given. Use it under jit, vmap and grad."""
         traced = any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves((self, data)))
         with nullcontext() if traced else jax.enable_x64(True):
-            data = Data(
-                *(
-                    None if part is None else jnp.asarray(unseen(part))
-                    for part in vars(data).values()
-                )
-            )
-            check_shapes(data)
-            self.check(*data.x.shape)
-            estimator, data = self.prepare(data)
-            dtype = jnp.result_type(data.x, data.y, float)
-            groups, data = data.groups, cast(data.replace(groups=None), dtype)
-            return _fit(cast(estimator, dtype), data.replace(groups=groups))
+            return _fit(*traceable(self, data))
+
+
+def traceable(estimator: Estimator, data: Data) -> tuple[Estimator, Data]:
+    """Check one data set and its estimator, and give all their numbers the data's precision."""
+    parts = vars(data).values()
+    data = Data(*(None if part is None else jnp.asarray(unseen(part)) for part in parts))
+    check_shapes(data)
+    estimator.check(*data.x.shape)
+    estimator, data = estimator.prepare(data)
+    dtype = jnp.result_type(data.x, data.y, float)
+    numbers = cast(data.replace(groups=None), dtype)
+    return cast(estimator, dtype), numbers.replace(groups=data.groups)
 
 
 def unseen(array: Any) -> Any:

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from manyfit.core.data import Data, Fit
-from manyfit.core.estimator import Estimator, cast
+from manyfit.core.estimator import Estimator, traceable
 from manyfit.core.linalg import Factor
 from manyfit.core.loop import Solver
 from manyfit.core.numerics import total
@@ -56,12 +56,9 @@ class Fitted:
         estimator: Estimator, data: Data, fit: Fit | None = None, key: Array | None = None
     ) -> "Fitted":
         """For use under jit, vmap and grad. Without ``fit``, the data are fitted first."""
-        data = jax.tree.map(jnp.asarray, vars(data), is_leaf=lambda part: isinstance(part, list))
-        fit = estimator.fit(Data(**data)) if fit is None else fit
-        estimator, data = estimator.prepare(Data(**data))
-        dtype = jnp.result_type(data.x, data.y, float)
-        data = cast(data.replace(groups=None), dtype).replace(groups=data.groups)
-        return Fitted(cast(estimator, dtype), Workspace(data, Solver(careful=True)), fit, key)
+        fit = estimator.fit(data) if fit is None else fit
+        estimator, data = traceable(estimator, data)
+        return Fitted(estimator, Workspace(data, Solver(careful=True)), fit, key)
 
     def refit(self, data: Data, solver: Solver, key: Array) -> "Fitted":
         """The same estimator on other data."""
