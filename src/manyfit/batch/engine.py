@@ -142,15 +142,21 @@ def _block(task: Task, rows: Any, used: Array, solver: Solver, layout: Layout) -
 
     tiles = jax.tree.map(lambda a: a.reshape(layout.tiles, layout.tile, *a.shape[1:]), rows)
 
-    def step(item: tuple[Array, Any]) -> Any:
-        wanted, tile = item
-        shapes = _tile.eval_shape(task, tile, solver)
-        blank = jax.tree.map(lambda s: jnp.zeros(s.shape, s.dtype), shapes)
-        # The branch also makes XLA copy the tile out once, instead of indexing the block anew in
-        # every operation that reads it.
-        return lax.cond(wanted, lambda: _tile(task, tile, solver), lambda: blank)
+    def take(i: Array | int) -> Any:
+        return jax.tree.map(lambda a: lax.dynamic_index_in_dim(a, i, keepdims=False), tiles)
 
-    results = lax.map(step, (jnp.arange(layout.tiles) < used, tiles))
+    def blank(*leading: int) -> Any:
+        return jax.tree.map(lambda s: jnp.zeros((*leading, *s.shape), s.dtype), shapes)
+
+    def step(i: Array, results: Any) -> Any:
+        # The branch is always taken. It makes XLA copy the tile out once, instead of indexing the
+        # block anew in every operation that reads it.
+        tile = take(i)
+        done = lax.cond(i < used, lambda: _tile(task, tile, solver), blank)
+        return jax.tree.map(lambda a, b: lax.dynamic_update_index_in_dim(a, b, i, 0), results, done)
+
+    shapes = _tile.eval_shape(task, take(0), solver)
+    results = lax.fori_loop(np.int32(0), used, step, blank(layout.tiles))
     return jax.tree.map(lambda a: a.reshape(layout.block, *a.shape[2:]), results)
 
 

@@ -10,6 +10,7 @@ import jax
 _CPU_TILE_BYTES = 800_000  # a tile's working set should stay in a core's own cache
 _CPU_MOST_PER_TILE = 64
 _CPU_BLOCK_BYTES = 20_000_000  # enough work per call to hide the cost of dispatch
+_CPU_MOST_TILES = 96  # even a single fit pays for clearing a whole block of results
 _SHARED_LEAST_PER_TILE = 128  # a shared design makes a tile one matrix product, which wants width
 _LARGEST_TILE_BYTES = 2**29
 
@@ -35,7 +36,7 @@ def layout_for(row_bytes: int, platform: str, shared_design: bool = False) -> La
     tile = _power_of_two(min(_CPU_TILE_BYTES // row_bytes, _CPU_MOST_PER_TILE))
     if shared_design:
         tile = max(tile, _power_of_two(min(_SHARED_LEAST_PER_TILE, most // 16)))
-    return Layout(tile, max(1, _CPU_BLOCK_BYTES // (tile * row_bytes)))
+    return Layout(tile, min(max(1, _CPU_BLOCK_BYTES // (tile * row_bytes)), _CPU_MOST_TILES))
 
 
 def _power_of_two(at_most: int) -> int:
