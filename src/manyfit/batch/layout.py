@@ -11,7 +11,9 @@ _CPU_TILE_BYTES = 800_000  # a tile's working set should stay in a core's own ca
 _CPU_MOST_PER_TILE = 64
 _CPU_BLOCK_BYTES = 20_000_000  # enough work per call to hide the cost of dispatch
 _CPU_MOST_TILES = 96  # even a single fit pays for clearing a whole block of results
-_SHARED_LEAST_PER_TILE = 128  # a shared design makes a tile one matrix product, which wants width
+# A shared design makes a tile one matrix product, which wants width. Large data sets get less of
+# it, because a part-filled tile costs as much as a full one.
+_SHARED_LEAST_PER_TILE, _SHARED_MOST_PER_TILE = 32, 128
 _LARGEST_TILE_BYTES = 2**29
 
 
@@ -35,7 +37,8 @@ def layout_for(row_bytes: int, platform: str, shared_design: bool = False) -> La
         return Layout(_power_of_two(most), 1)
     tile = _power_of_two(min(_CPU_TILE_BYTES // row_bytes, _CPU_MOST_PER_TILE))
     if shared_design:
-        tile = max(tile, _power_of_two(min(_SHARED_LEAST_PER_TILE, most // 16)))
+        width = max(_SHARED_LEAST_PER_TILE, 2 * _CPU_TILE_BYTES // row_bytes)
+        tile = _power_of_two(min(width, _SHARED_MOST_PER_TILE, most // 16))
     return Layout(tile, min(max(1, _CPU_BLOCK_BYTES // (tile * row_bytes)), _CPU_MOST_TILES))
 
 
