@@ -4,6 +4,7 @@ import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from itertools import pairwise, takewhile
 from typing import Any
 
 import jax
@@ -12,7 +13,7 @@ import numpy as np
 from jax import Array, lax
 
 from manyfit.batch.layout import Layout, cores, devices, engine_settings, layout_for
-from manyfit.batch.transfer import DeviceOutputs, HostOutputs, Stager
+from manyfit.batch.transfer import DeviceOutputs, HostOutputs, Stager, Window, indexer
 from manyfit.core.loop import Solver
 from manyfit.core.programs import make_room
 from manyfit.core.status import DEFERRED, DOUBTFUL
@@ -72,24 +73,20 @@ def map_rows(
         solver = Solver(
             careful, shared_design, "tile", np.bool_(patient or len(index) <= layout.tile)
         )
-        # Small batches are cut finer, so that every thread has work.
-        tiles = min(layout.tiles, -(-len(index) // (layout.tile * workers)))
-        starts = range(0, len(index), tiles * layout.tile)
+        parts = [index[a:b] for a, b in pairwise(layout.cuts(len(index), workers))]
 
-        def work(worker: int, queue: Iterator[int]) -> None:
+        def work(worker: int, queue: Iterator[Any]) -> None:
             device = places[worker % len(places)]
             stager = Stager(rows, layout, precision, device)
             with engine_settings():
                 placed = stager.place(task)
-                for begin in queue:
-                    part = index[begin : begin + starts.step]
+                for part in queue:
                     used = np.int32(-(-len(part) // layout.tile))
                     results, code = block(placed, stager.block(part), used, solver, layout)
-                    where = slice(part.start, part.stop) if isinstance(part, range) else part
-                    codes[where] = np.asarray(code)[: len(part)]
-                    outputs.put(where, len(part), results if select is None else select(results))
+                    codes[indexer(part)] = np.asarray(code)[: len(part)]
+                    outputs.put(part, results if select is None else select(results))
 
-        _share_out(work, starts, min(workers, len(starts)))
+        _share_out(work, parts, min(workers, len(parts)))
 
     sweep(range(count), careful=careful, patient=careful)
     if len(slow := np.flatnonzero(codes == DEFERRED)):
@@ -102,7 +99,7 @@ def map_rows(
         return outputs.finish()
 
 
-def _share_out(work: Callable[[int, Iterator[int]], None], items: range, workers: int) -> None:
+def _share_out(work: Callable[[int, Iterator[Any]], None], items: list[Any], workers: int) -> None:
     """Let threads draw from one queue. XLA does not spread such small operations over cores."""
     if workers == 1:
         return work(0, iter(items))
@@ -110,7 +107,7 @@ def _share_out(work: Callable[[int, Iterator[int]], None], items: range, workers
 
     def guarded(worker: int) -> None:
         try:
-            work(worker, iter(lambda: -1 if stop.is_set() else next(source, -1), -1))
+            work(worker, takewhile(lambda _: not stop.is_set(), source))
         except BaseException:
             stop.set()
             raise
@@ -137,13 +134,12 @@ def _tile(task: Task, rows: Any, solver: Solver) -> tuple[Any, Array]:
 def _block(task: Task, rows: Any, used: Array, solver: Solver, layout: Layout) -> Any:
     """Run the first ``used`` tiles. The count is traced, so a short block wastes nothing."""
     make_room()
-    if layout.tiles == 1:
-        return _tile(task, rows, solver)
-
-    tiles = jax.tree.map(lambda a: a.reshape(layout.tiles, layout.tile, *a.shape[1:]), rows)
 
     def take(i: Array | int) -> Any:
-        return jax.tree.map(lambda a: lax.dynamic_index_in_dim(a, i, keepdims=False), tiles)
+        return jax.tree.map(lambda a: a.tile(i, layout), rows, is_leaf=lambda a: type(a) is Window)
+
+    if layout.tiles == 1:
+        return _tile(task, take(0), solver)
 
     def blank(*leading: int) -> Any:
         return jax.tree.map(lambda s: jnp.zeros((*leading, *s.shape), s.dtype), shapes)

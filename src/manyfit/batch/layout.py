@@ -11,6 +11,7 @@ _CPU_TILE_BYTES = 800_000  # a tile's working set should stay in a core's own ca
 _CPU_MOST_PER_TILE = 64
 _CPU_BLOCK_BYTES = 20_000_000  # enough work per call to hide the cost of dispatch
 _CPU_MOST_TILES = 96  # even a single fit pays for clearing a whole block of results
+_CPU_LEAST_TILES = 8  # each call maps its working memory afresh, which is slow for a large tile
 # A shared design makes a tile one matrix product, which wants width. Large data sets get less of
 # it, because a part-filled tile costs as much as a full one.
 _SHARED_LEAST_PER_TILE, _SHARED_MOST_PER_TILE = 32, 128
@@ -30,6 +31,17 @@ class Layout(NamedTuple):
     def block(self) -> int:
         return self.tile * self.tiles
 
+    def cuts(self, count: int, workers: int) -> list[int]:
+        """Where to divide a batch between calls, so that every worker has an equal share."""
+        tiles = -(-count // self.tile)
+        # The tiles at the ends of an array must be copied to align them. The rest can be read in
+        # place, which repays two more calls if there is enough of it.
+        ends = int(tiles > self.tiles + 2 > 3)
+        calls = -(-(tiles - 2 * ends) // self.tiles)
+        calls = min(calls + -calls % workers, tiles - 2 * ends)
+        inner = (ends + (tiles - 2 * ends) * k // calls for k in range(calls + 1))
+        return sorted({0, count, *(min(cut * self.tile, count) for cut in inner)})
+
 
 def layout_for(row_bytes: int, platform: str, shared_design: bool = False) -> Layout:
     most = max(1, _LARGEST_TILE_BYTES // row_bytes)
@@ -39,7 +51,8 @@ def layout_for(row_bytes: int, platform: str, shared_design: bool = False) -> La
     if shared_design:
         width = max(_SHARED_LEAST_PER_TILE, 2 * _CPU_TILE_BYTES // row_bytes)
         tile = _power_of_two(min(width, _SHARED_MOST_PER_TILE, most // 16))
-    return Layout(tile, min(max(1, _CPU_BLOCK_BYTES // (tile * row_bytes)), _CPU_MOST_TILES))
+    tiles = max(_CPU_BLOCK_BYTES // (tile * row_bytes), min(_CPU_LEAST_TILES, most // tile), 2)
+    return Layout(tile, min(tiles, _CPU_MOST_TILES))
 
 
 def _power_of_two(at_most: int) -> int:
