@@ -81,13 +81,14 @@ class Stager:
         return jax.tree.map(convert, shared)
 
     def block(self, part: np.ndarray | range) -> Any:
-        """The rows in ``part``, as a ``Window`` on each array. The last one is repeated to fill its tile."""
+        """A ``Window`` on each array's rows in ``part``. The last is repeated to fill its tile."""
         return jax.tree.unflatten(
             self._structure, [self._stage(i, part) for i in range(len(self._sources))]
         )
 
     def _stage(self, i: int, part: np.ndarray | range) -> Window:
         source, dtype = self._sources[i]
+        numbers: Any
         if isinstance(source, jax.Array) or self._device.platform != "cpu":
             numbers, skip = self._gathered(source, dtype, part), 0
         else:

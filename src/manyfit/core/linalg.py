@@ -8,13 +8,14 @@ import numpy as np
 from jax import Array, lax
 from jax.scipy.linalg import solve_triangular
 
-from manyfit.core.numerics import computed_once, dot, epsilon, rounding
+from manyfit.core.numerics import computed_once, dot, epsilon, full_precision, rounding
 from manyfit.core.status import DOUBTFUL, Status, when
 from manyfit.core.value import Value
 
-_MOST_SWEPT = 8  # beyond this many columns a library call per matrix is the quicker inverse
+_MOST_SWEPT = 10  # beyond this many columns a library call per matrix is the quicker inverse
 _MOST_SHARED_PRODUCTS = 2**23
 _MOST_BY_COLUMN = 16  # beyond this a row of X is long enough to vectorise over
+_LEAST_HALVED = 24  # from here a Gram matrix is quicker as two products than as one
 _MOST_FUSED = 8  # beyond this a GPU reduction over all the products runs out of registers
 
 
@@ -28,20 +29,19 @@ def invert(matrix: Array) -> tuple[Array, Array]:
         root = solve_triangular(low, jnp.eye(p, dtype=matrix.dtype), lower=True)
         inverse = dot(root.T, root)
     else:
-        inverse = matrix
-        for k in range(p):
-            inverse = _sweep(inverse, k)
-        inverse = computed_once(-inverse)
+        # A CPU compiles a loop far sooner than its unrolling. A GPU would launch every turn of it.
+        inverse = -lax.fori_loop(0, p, _sweep, matrix, unroll=jax.default_backend() != "cpu")
     # Rounding can leave a dependent column a tiny positive pivot, so a finite inverse proves
     # nothing. The product is the variance inflation factor, which is free of column units.
     inflation = diagonal * jnp.diagonal(inverse)
     return inverse, jnp.all((diagonal > 0) & (inflation < 1 / rounding(matrix)))
 
 
-def _sweep(matrix: Array, k: int) -> Array:
+def _sweep(k: Array, matrix: Array) -> Array:
     """Eliminate column k. Under vmap this is one vector operation and no library call."""
-    on_pivot = np.arange(matrix.shape[0]) == k
-    row, pivot = matrix[k], matrix[k, k]
+    on_pivot = jnp.arange(matrix.shape[0]) == k
+    row = matrix[k]
+    pivot = row[k]
     row = jnp.where(on_pivot, -1, row)
     kept = jnp.where(on_pivot[:, None] | on_pivot[None, :], 0, matrix)
     # Dividing first keeps the product of two very large or small entries from overflowing.
@@ -58,6 +58,7 @@ class Design(Value):
     x: Array
     columns: Array  # x.T, kept beside it: each product has a layout in which it is quickest
     products: Array | None  # (n, p(p + 1)/2): a tile's Gram matrices are its weights times these
+    half: Array | None  # the leading columns of a wide X
     careful: bool
 
     @staticmethod
@@ -67,7 +68,8 @@ class Design(Value):
         if shared and not careful and n * p * p <= _MOST_SHARED_PRODUCTS:
             high, low = np.tril_indices(p)
             products = x[:, high] * x[:, low]
-        return Design(x, x.T, products, careful)
+        wide = p >= _LEAST_HALVED and jax.default_backend() == "cpu"
+        return Design(x, x.T, products, x[:, : p // 8 * 4 + 4] if wide else None, careful)
 
     @property
     def ones(self) -> Array:
@@ -85,25 +87,39 @@ class Design(Value):
             return jnp.sum(self.columns * values[None, :], axis=1)
         if self.columns.shape[0] > _MOST_BY_COLUMN:
             return dot(values, self.x)
-        return lax.dot_general(values, self.columns, (((0,), (1,)), ((), ())), "highest")
+        return lax.dot_general(values, self.columns, (((0,), (1,)), ((), ())), full_precision())
 
-    def gram(self, weights: Array) -> Array:
+    def gram(self, weights: Array | None) -> Array:
         """X' diag(weights) X."""
         p = self.columns.shape[0]
-        if self.products is not None:
+        if self.products is not None and weights is not None:
             packed = dot(weights, self.products)
         elif p <= _MOST_FUSED and jax.default_backend() != "cpu":
-            packed = _fused_products(self.columns, weights)
+            packed = _fused_products(self.columns, self.ones if weights is None else weights)
         else:
-            return dot(self.columns * computed_once(weights)[None, :], self.x)
+            return self._dense_gram(weights)
         high, low = np.maximum(*np.indices((p, p))), np.minimum(*np.indices((p, p)))
         return packed[high * (high + 1) // 2 + low]
 
-    def factor(self, weights: Array, penalty: Array | None = None) -> "Factor":
+    def _dense_gram(self, weights: Array | None) -> Array:
+        def weighted(columns: Array) -> Array:
+            return columns if weights is None else columns * computed_once(weights)[None, :]
+
+        if self.half is None:
+            return dot(weighted(self.columns), self.x)
+        # Symmetry supplies a quarter of the product.
+        h = self.half.shape[1]
+        top, rest = (
+            dot(weighted(self.columns[:h]), self.half),
+            dot(weighted(self.columns[h:]), self.x),
+        )
+        return jnp.block([[top, rest[:, :h].T], [rest]])
+
+    def factor(self, weights: Array | None, penalty: Array | None = None) -> "Factor":
         """Invert X' diag(weights) X + penalty."""
         basis, back = self, None
         if self.careful:
-            rows = self.x * jnp.sqrt(jnp.abs(weights))[:, None]
+            rows = self.x if weights is None else self.x * jnp.sqrt(jnp.abs(weights))[:, None]
             if penalty is not None:
                 rows = jnp.concatenate([rows, jnp.diag(jnp.sqrt(jnp.abs(jnp.diagonal(penalty))))])
             # Any basis gives the same answers, so the choice of one needs no derivative.
@@ -129,6 +145,8 @@ def _fused_products(columns: Array, weights: Array) -> Array:
 
 
 def _apply(matrix: Array, vector: Array) -> Array:
+    if len(vector) > _MOST_FUSED:
+        return dot(matrix, vector)
     return jnp.sum(matrix * vector[None, :], axis=1)
 
 

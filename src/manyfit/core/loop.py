@@ -1,18 +1,20 @@
 """The one reweighting loop. It alone owns stepping, stopping and the verdict on convergence."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from manyfit.core.linalg import Design
+from manyfit.core.linalg import Design, Factor
 from manyfit.core.numerics import epsilon, rounding
 from manyfit.core.status import DEFERRED, DOUBTFUL, Status, first, when
 from manyfit.core.value import Value
 
 _QUICK_TURNS = 100
 _CAREFUL_TURNS = 1000
+_LEAST_COLUMNS_TO_REUSE = 9  # with fewer, forming the curvature is a small part of a turn
 _LONGEST_NUISANCE_STEP = 3.0  # nuisances are logarithms, and their curvature can vanish
 
 
@@ -89,6 +91,7 @@ class _State(NamedTuple):
     safe: Array  # the next turn uses the fallback curvature
     outcome: Array
     turns: Array
+    stale: Any  # the next turn reuses the last curvature; None if no turn ever does
 
 
 _RUNNING, _CONVERGED, _STUCK = range(3)
@@ -130,9 +133,29 @@ def _equations(problem: Problem, design: Design, point: Array, at: Local | None 
     return score if at.nuisance is None else jnp.append(score, at.nuisance.score)
 
 
-def _newton(design: Design, at: Local, safe: Array) -> tuple[Array, Array, Array, Array]:
-    """The step, its decrement, whether the curvature is definite, and the curvature's diagonal."""
-    factor = design.factor(jnp.where(safe, at.fallback, at.curvature), at.penalty_curvature)
+def _factor(design: Design, at: Local, state: _State, last: Any, axis: str | None) -> Factor:
+    """The inverse curvature: formed anew, or the ``last`` one if the state says that will do."""
+
+    def anew() -> Factor:
+        weights = jnp.where(state.safe, at.fallback, at.curvature)
+        return design.factor(weights, at.penalty_curvature)
+
+    def where_wanted() -> Any:
+        return jax.tree.map(partial(jnp.where, state.stale), last, _carried(anew()))
+
+    if last is None:
+        return anew()
+    # The whole tile takes the branch, or vmap would run both sides.
+    wanted = lax.psum((~state.stale & (state.outcome == _RUNNING)).astype(jnp.int32), axis) > 0
+    return Factor(design, None, *lax.cond(wanted, where_wanted, lambda: last))
+
+
+def _carried(factor: Factor) -> tuple[Array, Array, Array]:
+    return factor.basis_inverse, factor.positive, factor.diagonal
+
+
+def _newton(factor: Factor, at: Local, safe: Array) -> tuple[Array, Array, Array]:
+    """The step, its decrement, and whether the curvature is definite."""
     gradient = factor.moment(at.score, at.penalty_score)
     step = factor.divide(gradient)
     decrement = jnp.sum(gradient * step)
@@ -146,7 +169,7 @@ def _newton(design: Design, at: Local, safe: Array) -> tuple[Array, Array, Array
         usable = ~safe & (gain > 0.02) & (promised > decrement / 10)
         step, decrement = jnp.where(usable, turned, step), jnp.where(usable, promised, decrement)
     if at.nuisance is None:
-        return factor.restore(step), decrement, factor.positive, factor.diagonal
+        return factor.restore(step), decrement, factor.positive
     # Eliminate the nuisance by its Schur complement. The fallback leaves the two uncoupled.
     cross = jnp.where(safe, 0, factor.moment(at.nuisance.cross))
     pull = factor.divide(cross)
@@ -157,14 +180,13 @@ def _newton(design: Design, at: Local, safe: Array) -> tuple[Array, Array, Array
     step = jnp.append(factor.restore(step - move * pull), move)
     shorten = jnp.minimum(1, _LONGEST_NUISANCE_STEP / jnp.abs(move))
     definite = factor.positive & (curvature > 0)
-    return shorten * step, shorten * (decrement + score * move), definite, factor.diagonal
+    return shorten * step, shorten * (decrement + score * move), definite
 
 
-def _turn(problem: Problem, design: Design, state: _State) -> _State:
-    """Try the pending step. A rejection is a turn too: under vmap a branch would cost everyone."""
-    trial = state.point + state.step
-    at = _local(problem, design, trial)
-    step, decrement, definite, diagonal = _newton(design, at, state.safe)
+def _turn(problem: Problem, design: Design, state: _State, at: Local, factor: Factor) -> _State:
+    """Judge the pending step. A rejection is a turn too: under vmap a branch costs everyone."""
+    trial, diagonal = state.point + state.step, factor.diagonal
+    step, decrement, definite = _newton(factor, at, state.safe)
 
     if at.objective is None:
         # The trapezium rule along the step stands in for an objective that has no closed form.
@@ -187,6 +209,14 @@ def _turn(problem: Problem, design: Design, state: _State) -> _State:
     tolerance = tight
     if problem.newton and not design.careful:
         tolerance = jnp.where(state.safe, tight, eps**0.58)
+    stale = None
+    if state.stale is not None:
+        # An old curvature shrinks the error by a steady factor. It is kept for one turn, and then
+        # for as long as that factor promises to finish sooner than a new one could be formed.
+        rate = jnp.clip(decrement / state.slope, eps**0.32, 1)
+        tolerance = jnp.where(state.stale, tight / rate, tolerance)
+        promising = decrement * rate ** (1 + len(diagonal) // 8) <= tolerance * at.unit
+        stale = accepted & definite & ~state.safe & (~state.stale | promising)
     converged = definite & (decrement <= tolerance * at.unit + noise)
     stuck = state.safe & ~definite
     if at.hopeless is not None:
@@ -205,6 +235,7 @@ def _turn(problem: Problem, design: Design, state: _State) -> _State:
         safe=accepted & ~definite,
         outcome=jnp.where(accepted, outcome, _RUNNING).astype(jnp.int32),
         turns=state.turns + 1,
+        stale=stale,
     )
 
 
@@ -214,8 +245,8 @@ def _solve(
 ) -> tuple[Array, Array, Array, Array]:
     budget = _CAREFUL_TURNS if solver.careful else _QUICK_TURNS
 
-    def unfinished(carry: tuple[_State, Array]) -> Array:
-        state, turns = carry
+    def unfinished(carry: tuple[_State, Array, Any]) -> Array:
+        state, turns, _ = carry
         running = state.outcome == _RUNNING
         if solver.axis is None:
             return running & (turns < budget)
@@ -224,16 +255,21 @@ def _solve(
         worth_it = solver.patient | (left * (turns + 5) > lax.axis_size(solver.axis)) | (turns < 2)
         return (left > 0) & worth_it & (turns < budget)
 
-    def advance(carry: tuple[_State, Array]) -> tuple[_State, Array]:
-        state, turns = carry
-        running = state.outcome == _RUNNING
-        moved = _turn(problem, design, state)
-        return jax.tree.map(lambda a, b: jnp.where(running, a, b), moved, state), turns + 1
+    def advance(carry: tuple[_State, Array, Any]) -> tuple[_State, Array, Any]:
+        state, turns, last = carry
+        at = _local(problem, design, state.point + state.step)
+        factor = _factor(design, at, state, last, solver.axis)
+        moved = _turn(problem, design, state, at, factor)
+        state = jax.tree.map(partial(jnp.where, state.outcome == _RUNNING), moved, state)
+        return state, turns + 1, last and _carried(factor)
 
-    zero, count = jnp.zeros((), start.dtype), jnp.int32(0)
-    outcome = when(skip, _STUCK)
-    state = _State(retreat, start - retreat, zero + jnp.inf, zero, zero, count > 0, outcome, count)
-    state, turns = lax.while_loop(unfinished, advance, (state, count))
+    zero, count, p = jnp.zeros((), start.dtype), jnp.int32(0), design.columns.shape[0]
+    no, outcome, last = count > 0, when(skip, _STUCK), None
+    state = _State(retreat, start - retreat, zero + jnp.inf, zero, zero, no, outcome, count, None)
+    if p >= _LEAST_COLUMNS_TO_REUSE and problem.newton and solver.axis and not design.careful:
+        state = state._replace(stale=no)
+        last = jnp.zeros((p, p), start.dtype), no, jnp.zeros(p, start.dtype)
+    state, turns, _ = lax.while_loop(unfinished, advance, (state, count, last))
 
     converged = state.outcome == _CONVERGED
     status = first(

@@ -1,13 +1,17 @@
 """Elementwise functions that are quicker or more exact than the stock ones."""
 
 import math
+from functools import cache
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
+from numpy.polynomial import chebyshev
 
 _SQRT_HALF_BITS = 0x3FE6A09E667F3BCD
+_MILLS_MIDDLE = 5.0
 # log 2 in two parts, the first so short that its product with an exponent is exact.
 _LOG_2_HIGH, _LOG_2_LOW = 0.6931471803691238, 1.9082149292705877e-10
 
@@ -96,6 +100,25 @@ def exp_remainder(t: Array, scaled_exp: Array, scale: Any = 1.0) -> Array:
     return jnp.where(jnp.abs(t) < 0.05, scale * series, scaled_exp - scale - scale * t)
 
 
+def mills_ratio(t: Array) -> Array:
+    """The normal tail beyond t ≥ 0 over the density there, several times quicker than erfc."""
+    shrunk = 1 / (t + _MILLS_MIDDLE)
+    return polynomial(1 - 2 * _MILLS_MIDDLE * shrunk, _mills_series()) / (t + _MILLS_MIDDLE)
+
+
+@cache
+def _mills_series() -> list[float]:
+    """(t + c) times the ratio is a very smooth function of (t - c)/(t + c), which is in [-1, 1]."""
+    from scipy.special import erfcx
+
+    def scaled(s: np.ndarray) -> np.ndarray:
+        t = _MILLS_MIDDLE * (1 + s) / (1 - s)
+        return (t + _MILLS_MIDDLE) * math.sqrt(math.pi / 2) * erfcx(t / math.sqrt(2))
+
+    nodes = chebyshev.chebpts1(200)
+    return chebyshev.cheb2poly(chebyshev.chebfit(nodes, scaled(nodes), 22)).tolist()
+
+
 def divide(numerator: Array, denominator: Array) -> Array:
     """The ratio, or zero where the denominator is zero, with a finite gradient there."""
     usable = denominator != 0
@@ -110,9 +133,16 @@ def computed_once(values: Array) -> Array:
     return values / (0 * values + 1) if jax.default_backend() == "cpu" else values
 
 
+def full_precision() -> lax.Precision:
+    """A GPU rounds float32 factors to ten bits unless told not to.
+
+    A CPU never does, and telling it stops newer versions of XLA from vectorising the sum.
+    """
+    return lax.Precision.DEFAULT if jax.default_backend() == "cpu" else lax.Precision.HIGHEST
+
+
 def dot(a: Array, b: Array) -> Array:
-    """A matrix product in full precision: a GPU would round float32 inputs to ten bits."""
-    return jnp.matmul(a, b, precision=lax.Precision.HIGHEST)
+    return jnp.matmul(a, b, precision=full_precision())
 
 
 def total(values: Array) -> Array:

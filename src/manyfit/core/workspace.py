@@ -84,7 +84,8 @@ class Workspace:
     @cached_property
     def factor(self) -> Factor:
         """X'WX under the known weights alone."""
-        return self.design.factor(self.rows.weigh(self.design.ones))
+        weights = None if self.rows.weights is None else self.rows.weigh(self.design.ones)
+        return self.design.factor(weights)
 
     @cached_property
     def invalid_rows(self) -> Array:

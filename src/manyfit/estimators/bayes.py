@@ -16,10 +16,9 @@ from manyfit.core.status import Status, when
 from manyfit.core.workspace import Workspace
 from manyfit.estimators.iwls import FamilyEstimator
 from manyfit.models.bayes import Groups, Prior
+from manyfit.models.centring import DEFAULT_DF, CountEquations
 from manyfit.models.families import Binomial, Terms
 from manyfit.models.glm import Likelihood, pearson_squares
-
-DEFAULT_DF = 4.0
 
 
 class BayesEstimator(FamilyEstimator):
@@ -55,9 +54,23 @@ class BayesEstimator(FamilyEstimator):
             )
 
     def prepare(self, data: Data) -> tuple[Self, Data]:
+        if self.model.family.discrete and self._spells_out_the_default:
+            return self.replace(prior_df="auto", prior_scale=None), data
         if self.groups is None or isinstance(self.groups, str):
             return self, data
         return self.replace(groups="data"), data.replace(groups=group_codes(self.groups))
+
+    @property
+    def _spells_out_the_default(self) -> bool:
+        """A compiled program cannot see the numbers it is given, and this prior has a table."""
+        settings = self.prior_df, self.prior_scale
+        known = not any(isinstance(setting, jax.core.Tracer) for setting in settings)
+        return known and self.prior_df in ("auto", DEFAULT_DF) and self.prior_scale in (None, 1)
+
+    def count_equations(self, likelihood: Likelihood, prior: Prior) -> CountEquations:
+        default = isinstance(self.prior_df, str) and self.prior_scale is None
+        scale = jnp.asarray(self.known_scale(prior.rate))
+        return CountEquations.of(likelihood, prior.rate, scale, default)
 
     @property
     def automatic(self) -> bool:

@@ -13,7 +13,6 @@ from manyfit.core.workspace import Workspace
 from manyfit.estimators.bayes import BayesEstimator, bayes_extra, sandwich
 from manyfit.estimators.iwls import Maximum, examine, maximum_likelihood
 from manyfit.models.bayes import BayesCriterion, Prior
-from manyfit.models.centring import CountEquations
 from manyfit.models.glm import pearson_squares
 
 
@@ -31,7 +30,7 @@ class BIWLS(BayesEstimator):
         counts = self.model.family.discrete
         if counts:
             rate, scale = prior.rate, jnp.asarray(self.known_scale(best.coef))
-            equations = CountEquations.of(best.likelihood, rate, scale)
+            equations = self.count_equations(best.likelihood, prior)
             skip = best.status != Status.OK
             solution = minimise(equations, work.design, work.solver, best.coef, skip=skip)
         else:

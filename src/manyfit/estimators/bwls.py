@@ -9,9 +9,9 @@ from manyfit.core.data import Fit
 from manyfit.core.numerics import total
 from manyfit.core.status import first
 from manyfit.core.workspace import Workspace
-from manyfit.estimators.bayes import DEFAULT_DF, BayesEstimator, bayes_extra, sandwich
+from manyfit.estimators.bayes import BayesEstimator, bayes_extra, sandwich
 from manyfit.estimators.wls import classical_covariance, linearise
-from manyfit.models.centring import CountEquations
+from manyfit.models.centring import DEFAULT_DF
 from manyfit.models.glm import pearson_squares
 
 
@@ -33,8 +33,7 @@ class BWLS(BayesEstimator):
         u = prior.weights(deviances / scale)
         weights, score = u * at.terms.expected, u * at.terms.score
         if self.model.family.discrete:
-            equations = CountEquations.of(at.likelihood, prior.rate, scale)
-            local = equations.local(at.eta, at.coef, None)
+            local = self.count_equations(at.likelihood, prior).local(at.eta, at.coef, None)
             score = local.score
 
         factor = work.design.factor(weights)

@@ -69,7 +69,7 @@ class PenalisedGLM(FamilyEstimator):
 class _PenalisedDesign(Design):
     penalty: Array
 
-    def factor(self, weights: Array, penalty: Array | None = None) -> Factor:
+    def factor(self, weights: Array | None, penalty: Array | None = None) -> Factor:
         return super().factor(weights, self.penalty if penalty is None else self.penalty + penalty)
 
 

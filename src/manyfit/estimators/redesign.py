@@ -16,8 +16,8 @@ class _Padded(Design):
 
     idle: Array
 
-    def factor(self, weights: Array, penalty: Array | None = None) -> Factor:
-        filler = jnp.diag(self.idle.astype(weights.dtype))
+    def factor(self, weights: Array | None, penalty: Array | None = None) -> Factor:
+        filler = jnp.diag(self.idle.astype(self.x.dtype))
         return super().factor(weights, filler if penalty is None else filler + penalty)
 
 

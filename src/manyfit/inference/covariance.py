@@ -8,10 +8,10 @@ from jax import Array
 from manyfit.core.checks import check_choice
 from manyfit.core.linalg import Factor
 from manyfit.core.numerics import dot, epsilon
+from manyfit.estimators.bayes import BayesEstimator
 from manyfit.inference.fitted import Fitted
 from manyfit.inference.kinds import Kind, Unavailable
 from manyfit.models.bayes import BayesCriterion
-from manyfit.models.centring import CountEquations
 
 COVARIANCES = ("model", "hc0", "hc1", "hc2", "hc3")
 
@@ -102,7 +102,8 @@ def _bayes_equations(fitted: Fitted) -> tuple[Array, Factor, Array]:
     prior, scale = fitted.prior, fit.extra["prior_scale"]
     rate = 0 * prior.rate if prior.groups.pooled else prior.rate
     if fitted.model.family.discrete:
-        at = CountEquations.of(likelihood, rate, scale).local(fitted.eta, fit.coef, None)
+        assert isinstance(fitted.estimator, BayesEstimator)
+        at = fitted.estimator.count_equations(likelihood, prior).local(fitted.eta, fit.coef, None)
         curvature = at.curvature
     else:
         criterion = BayesCriterion(likelihood, prior.replace(rate=rate), scale)

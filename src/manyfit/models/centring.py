@@ -1,124 +1,123 @@
-"""Bayes weights for counts, whose weighted scores must be centred to keep a fit consistent."""
+"""Bayes-weighted equations for counts, whose scores must be centred to keep a fit consistent.
 
+A sum over the support of every row would cost a hundred times the fit. But the centre depends only
+on the expected count and a size (the binomial's trials, or the negative binomial's theta times the
+row's weight), so it is read from a table of cubics in the first, interpolated in the second.
+"""
+
+import math
+from functools import cache
+from typing import Any
+
+import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from manyfit.core.loop import Local, Problem
-from manyfit.core.numerics import dot, exp, log, log1p
-from manyfit.core.value import Value
-from manyfit.models.counts import saturated_log_mass
-from manyfit.models.families import Binomial, NegativeBinomial, Poisson, Terms
+from manyfit.core.numerics import log
+from manyfit.models.count_weighting import Weighting
+from manyfit.models.families import Binomial, NegativeBinomial, Poisson
 from manyfit.models.glm import Likelihood, Model
-from manyfit.models.links import LINKS
+from manyfit.models.links import LINKS, Curve
 
-_REACH = 6.5  # standard deviations of the support that a sum covers
-# A table's grid of log means. Beyond its ends the centre is constant to seven digits.
+DEFAULT_DF = 4.0
+
+# The grid of log expected counts. Beyond its ends the centre is constant to seven digits.
 _FIRST, _SPACING, _KNOTS = -22.0, 0.075, 512
+_NEIGHBOURS = 6  # sizes that an interpolation uses
+_SIZES = {
+    Poisson: np.ones(1),
+    NegativeBinomial: np.exp(np.arange(-22, 17, 0.2)),
+    Binomial: np.unique(np.round(np.exp(np.arange(0, 17, 0.1)))),
+}
 
 
-def _support(model: Model, mu: Array, weight: Array) -> tuple[Array, Array]:
-    """Responses ``(nodes, n)`` that stand for each row's whole support, and their log masses.
-
-    While the support that matters fits into the nodes, they are its points and the sum is exact.
-    Beyond that the terms are smooth in the count, so the trapezium rule on any smooth grid gives
-    the same sum: an even grid far from zero, else one that starts 0, 1, 2 and then widens.
-    """
-    family = model.family
-    binomial = isinstance(family, Binomial)
-    mean = weight * (jnp.minimum(mu, 1 - mu) if binomial else mu) + 1e-30
-    variance = weight * family.variance(mu)
-    spread = _REACH * jnp.sqrt(variance)
-    low = mean * jnp.maximum(1 - spread / (3 * mean), 0) ** 3
-    high = mean + spread + 17 * variance / mean
-    high = jnp.minimum(high, weight) if binomial else high
-
-    last = 127 if isinstance(family, NegativeBinomial) else 63  # its tail is the longer
-    j = jnp.arange(last + 1, dtype=mu.dtype)[:, None]
-    excess = jnp.maximum(high - last, 0)[None]
-    growth = log1p(excess * 1e7) / last
-    extra = excess * exp(growth * (j - last))
-    far = (low > jnp.maximum(high / 150, 8))[None] & (excess > 0)
-    stride = ((high - low) / last)[None]
-    count = jnp.where(far, low[None] + stride * j, jnp.where(j > 0, j + extra, 0))
-    log_width = jnp.where(far, 0, log1p(growth * extra))
-
-    weight = weight[None]
-    if binomial:
-        log_width = jnp.where(count > weight, -jnp.inf, log_width)
-        count = jnp.minimum(count, weight)
-    y = count / weight
-    y = jnp.where(mu[None] > 0.5, 1 - y, y) if binomial else y
-    return y, log_width + saturated_log_mass(family, count, weight)
+def _cubics(weighting: Weighting, family: Any, size: Any) -> Array:
+    """Per interval of the grid, the centre's cubic. The score is in the log mean, or log odds."""
+    grid = _FIRST + _SPACING * jnp.arange(_KNOTS, dtype=weighting.rate.dtype)
+    if family is Binomial:
+        model = Model(Binomial(), LINKS["logit"])
+        value, fall = weighting.centre(model, grid - jnp.log(size), jnp.full_like(grid, size))
+    else:
+        model = Model(Poisson() if family is Poisson else NegativeBinomial(size), LINKS["log"])
+        value, fall = weighting.centre(model, grid, None)
+    rise, left, right = jnp.diff(value), -_SPACING * fall[:-1], -_SPACING * fall[1:]
+    return jnp.stack([value[:-1], left, 3 * rise - 2 * left - right, left + right - 2 * rise], 1)
 
 
-class _Weighting(Value):
-    rate: Array  # 1/ν
-    scale: Array
+@cache
+def _default_table(family: type) -> np.ndarray:
+    """The cubics at every size under the default prior: a constant of the programs that use it."""
 
-    def weights(self, loss: Array) -> Array:
-        return (1 + self.rate) / (1 + loss * (2 * self.rate / self.scale))
+    def table() -> Array:
+        weighting = Weighting(jnp.asarray(1 / DEFAULT_DF), jnp.asarray(1.0))
+        return lax.map(lambda size: _cubics(weighting, family, size), _SIZES[family])
 
-    def score(self, terms: Terms) -> tuple[Array, Array]:
-        """u · score, and minus its derivative in the linear predictor."""
-        u = self.weights(terms.loss)
-        psi = u * terms.score
-        return psi, u * terms.observed - psi**2 * (2 * self.rate / ((1 + self.rate) * self.scale))
-
-    def centre(self, model: Model, predictor: Array, weight: Array | None) -> tuple[Array, Array]:
-        """The expectation of u · score, and minus the derivative of that."""
-        if isinstance(model.family, Binomial) and weight is None:
-            y, log_mass = (
-                jnp.arange(2, dtype=predictor.dtype)[:, None],
-                jnp.zeros_like(predictor)[None],
-            )
-        else:
-            mu = lax.stop_gradient(model.link.inverse(predictor))
-            y, log_mass = _support(model, mu, jnp.ones_like(mu) if weight is None else weight)
-        terms = model.family.terms(y, model.family.cache(y), model.link, predictor[None])
-        if weight is not None:
-            terms = Terms(*(weight[None] * term for term in terms))
-        mass = exp(log_mass - terms.loss)
-        psi, slope = self.score(terms)
-        # The probabilities move with the predictor too, at the rate of the score.
-        parts = (mass, mass * psi, mass * (slope - psi * terms.score))
-        whole, centre, slope = (dot(jnp.ones(len(y), y.dtype), part) for part in parts)
-        return centre / whole, slope / whole
+    # Compiled ahead of time, it gives numbers although its caller is being traced.
+    with jax.enable_x64(True):
+        return np.asarray(jax.jit(table).lower().compile()())
 
 
-def _is_tabulated(model: Model, weighted: bool) -> bool:
-    """Whether one number, the expected count, fixes each row's distribution."""
-    family = model.family
-    return isinstance(family, Poisson) or (isinstance(family, NegativeBinomial) and not weighted)
+def _neighbours(family: type, size: Array) -> tuple[Array, Array]:
+    """The first of the tabulated sizes around ``size``, and their Lagrange weights in its log."""
+    knots = jnp.asarray(np.log(_SIZES[family]), size.dtype)
+    at = jnp.clip(log(size), knots[0], knots[-1])
+    first = jnp.searchsorted(knots, at) - _NEIGHBOURS // 2
+    first = jnp.clip(first, 0, len(knots) - _NEIGHBOURS)
+    near = [knots[first + k] for k in range(_NEIGHBOURS)]
+    shares = [math.prod((at - b) / (a - b) for b in near if b is not a) for a in near]
+    return first, jnp.stack(shares)
 
 
 class CountEquations(Problem):
     """Bayes-weighted scores, each less its expectation."""
 
     likelihood: Likelihood
-    weighting: _Weighting
-    table: Array | None  # per interval of the log mean, the coefficients of the centre's cubic
+    weighting: Weighting
+    table: Array | None = None  # (intervals, 4), after an axis of sizes if those vary by row
+    neighbours: tuple[Array, Array] | None = None
 
     @staticmethod
-    def of(likelihood: Likelihood, rate: Array, scale: Array) -> "CountEquations":
-        weighting, model = _Weighting(rate, scale), likelihood.model
-        if not _is_tabulated(model, likelihood.rows.weights is not None):
-            return CountEquations(likelihood, weighting, None)
-        grid = _FIRST + _SPACING * jnp.arange(_KNOTS, dtype=rate.dtype)
-        value, fall = weighting.centre(model.replace(link=LINKS["log"]), grid, None)
-        rise, left, right = jnp.diff(value), -_SPACING * fall[:-1], -_SPACING * fall[1:]
-        cubic = [value[:-1], left, 3 * rise - 2 * left - right, left + right - 2 * rise]
-        return CountEquations(likelihood, weighting, jnp.stack(cubic, axis=1))
+    def of(likelihood: Likelihood, rate: Array, scale: Array, default: bool) -> "CountEquations":
+        """``default`` promises that ``rate`` and ``scale`` are the default prior's."""
+        equations = CountEquations(likelihood, Weighting(rate, scale))
+        rows, family = likelihood.rows, likelihood.model.family
+        kind, theta = next(k for k in _SIZES if isinstance(family, k)), getattr(family, "theta", 1)
+        by_row = rows.weights is not None and kind is not Poisson
+        if (by_row and not default) or (kind is Binomial and not by_row):
+            return equations
+        if not default:
+            return equations.replace(table=_cubics(equations.weighting, kind, theta))
+        table = jnp.asarray(_default_table(kind).astype(rate.dtype))
+        if kind is Poisson:
+            return equations.replace(table=table[0])
+        weight = 1 if rows.weights is None else rows.mask(rows.weights, 1)
+        first, shares = _neighbours(kind, jnp.asarray(theta * weight, rate.dtype))
+        if by_row:
+            return equations.replace(table=table, neighbours=(first, shares))
+        return equations.replace(table=sum(s * table[first + k] for k, s in enumerate(shares)))
 
     def _centre(self, predictor: Array) -> tuple[Array, Array]:
-        model, rows = self.likelihood.model, self.likelihood.rows
+        """The expected weighted score, and minus its derivative."""
+        model, rows, table = self.likelihood.model, self.likelihood.rows, self.table
         weight = None if rows.weights is None else rows.mask(rows.weights, 1)
-        if self.table is None:
+        if table is None:
             return self.weighting.centre(model, predictor, weight)
         m = model.link.log_mean(predictor)
+        if isinstance(model.family, Binomial):
+            # Successes and failures mirror each other, and the table is in the rarer of the two.
+            odds = Curve(*map(jnp.subtract, m, model.link.log_complement(predictor)))
+            m = Curve(*(jnp.where(odds.value > 0, -part, part) for part in odds))
         log_count = m.value if weight is None else m.value + log(weight)
         place = jnp.clip((log_count - _FIRST) / _SPACING, 0, _KNOTS - 1.001)
-        a, b, c, d = self.table[place.astype(jnp.int32)].T
-        t = place - jnp.floor(place)
+        interval, t = place.astype(jnp.int32), place - jnp.floor(place)
+        if self.neighbours is None:
+            a, b, c, d = table[interval].T
+        else:
+            first, shares = self.neighbours
+            parts = (s[:, None] * table[first + k, interval] for k, s in enumerate(shares))
+            a, b, c, d = jnp.asarray(sum(parts)).T
         value, rise = a + t * (b + t * (c + t * d)), (b + t * (2 * c + 3 * t * d)) / _SPACING
         return value * m.slope, -rise * m.slope**2 - value * m.bend
 

@@ -5,13 +5,16 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from manyfit.core.loop import Local, Nuisance, Problem
-from manyfit.core.numerics import log, log1p, polynomial, total
+from manyfit.core.numerics import exp_remainder, log, log1p, polynomial, total
 from manyfit.models.families import Binomial, NegativeBinomial
 from manyfit.models.glm import Likelihood
 from manyfit.models.links import Curve
+
+_STIRLING = [1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360]
 
 
 @jax.jit
@@ -19,11 +22,29 @@ def log_factorial_rest(x: Array) -> Array:
     """log x! - (x log x - x), which stays small where its two parts would cancel."""
     small = x < 8
     z = jnp.where(small, x + 8, x)
-    series = polynomial(1 / z**2, [1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360])
+    series = polynomial(1 / z**2, _STIRLING)
     near = jnp.where(small, x, 1)
     rising = math.prod((near + k for k in range(2, 9)), start=near + 1)
     shift = z * log(z) - 8 - log(rising) - near * log(jnp.where(near > 0, near, 1))
     return (math.log(2 * math.pi) + log(z)) / 2 + series / z + jnp.where(small, shift, 0)
+
+
+@jax.jit
+def _rest_curve(x: Array) -> Curve:
+    """``log_factorial_rest`` of a positive number, with its derivatives."""
+    small = x < 8
+    w = 1 / jnp.where(small, x + 8, x)
+    slope = w / 2 - w * w * polynomial(w * w, [(2 * k + 1) * c for k, c in enumerate(_STIRLING)])
+    bent = [(2 * k + 1) * (2 * k + 2) * c for k, c in enumerate(_STIRLING)]
+    bend = w * w * (w * polynomial(w * w, bent) - 0.5)
+    # (x + 1) ⋯ (x + 8) and its derivatives give the sums of 1/(x + k) and of its square.
+    near = jnp.where(small, x, 1)
+    rising = np.polynomial.Polynomial.fromroots(-np.arange(1, 9))
+    whole, once, twice = (polynomial(near, [*map(float, rising.deriv(k).coef)]) for k in range(3))
+    once, twice = once / whole, twice / whole
+    slope += jnp.where(small, log1p(8 / near) - once, 0)
+    bend += jnp.where(small, once**2 - twice - 8 * w / near, 0)
+    return Curve(log_factorial_rest(x), slope, bend)
 
 
 def saturated_log_mass(family: Any, count: Array, weight: Any = 1.0) -> Array:
@@ -44,20 +65,27 @@ class ThetaLikelihood(Problem):
     """The negative binomial likelihood in the coefficients and log theta."""
 
     likelihood: Likelihood
+    rest: Array  # log_factorial_rest of the responses
 
     def at(self, log_theta: Array) -> Likelihood:
         model = self.likelihood.model.replace(family=NegativeBinomial(jnp.exp(log_theta)))
         return self.likelihood.replace(model=model)
 
     def profile(self, eta: Array, log_theta: Array) -> Curve:
-        """Minus the log-likelihood as a function of log theta, the means held fixed."""
+        """Minus the log-likelihood as a function of log theta, the means held fixed.
 
-        def loss(log_theta: Array) -> Array:
-            fixed = self.at(log_theta)
-            saturated = fixed.rows.weigh(saturated_log_mass(fixed.model.family, fixed.rows.y))
-            return total(fixed.terms(eta).loss - saturated)
-
-        return Curve.of(loss, log_theta)
+        Written out, the derivatives compile and run in a fraction of the time of automatic ones.
+        """
+        fixed, theta = self.at(log_theta), jnp.exp(log_theta)
+        y, mu = fixed.rows.y, fixed.model.link.inverse(fixed.predictor(eta))
+        own, shared = _rest_curve(y + theta), _rest_curve(theta)
+        gap, share = (y - mu) / (mu + theta), y / (y + theta)
+        value = shared.value - own.value + log1p(y / theta) + self.rest
+        slope = exp_remainder(-NegativeBinomial(theta).log_growth(y, mu), 1 + gap)
+        slope = theta * (slope + shared.slope - own.slope) - share
+        bend = theta**2 * (shared.bend - own.bend - gap**2 / (y + theta)) + share * (2 - share)
+        value, slope, bend = (total(fixed.rows.weigh(part)) for part in (value, slope, bend))
+        return Curve(value + total(fixed.terms(eta).loss), slope, bend + slope)
 
     def local(self, eta: Array, coef: Array, nuisance: Array | None) -> Local:
         assert nuisance is not None

@@ -153,13 +153,18 @@ class NegativeBinomial(_Count):
     def variance(self, mu: Array) -> Array:
         return mu + mu**2 / self.theta
 
+    def log_growth(self, y: Array, mu: Array) -> Array:
+        """log((μ + θ)/(y + θ)), exact whether the ratio is near one or near zero."""
+        excess = (mu - y) / (jnp.minimum(y, mu) + self.theta)
+        return jnp.where(mu > y, 1, -1) * log1p(jnp.where(mu > y, excess, -excess))
+
     def terms(self, y: Array, cached: Array, link: Link, eta: Array) -> Terms:
         m, mu, theta = link.log_mean(eta), link.inverse(eta), self.theta
         share = theta / (theta + mu)
         # With t = log((μ + θ)/(y + θ)) the deviance is a sum of two positive remainders, so
         # nothing cancels however large y or theta is.
         growth = (mu + theta) / (y + theta)
-        t = jnp.where(growth > 0.5, log1p((mu - y) / (y + theta)), log(growth))
+        t = self.log_growth(y, mu)
         own = jnp.where(y > 0, exp_remainder(m.value - cached - t, mu / growth, y), mu / growth)
         loss = own + exp_remainder(-t, theta / growth, theta)
         return _from_log_mean(loss, (y - mu) * share, mu * share / growth, mu * share, m)

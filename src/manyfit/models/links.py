@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.scipy import special
 
-from manyfit.core.numerics import exp, log, log1p
+from manyfit.core.numerics import exp, log, log1p, mills_ratio
 from manyfit.core.value import Value, static
 
 
@@ -109,11 +109,10 @@ class _Probability(Link):
     def domain(self, low: float, high: float) -> tuple[float, float]:
         return -math.inf, math.inf
 
-    def log_complement(self, eta: Array) -> Curve:
-        return self.log_mean(-eta).mirrored()
 
+class _Symmetric(_Probability):
+    """Both tails are built from the same exponential and logarithms, which XLA then shares."""
 
-class _Logit(_Probability):
     def log_mean(self, eta: Array) -> Curve:
         return self._tail(eta, eta > 0)
 
@@ -122,7 +121,13 @@ class _Logit(_Probability):
 
     @staticmethod
     def _tail(eta: Array, likely: Array) -> Curve:
-        # Both tails are built from one exponential and one logarithm, which XLA then shares.
+        """The log mean at |η| where ``likely``, and elsewhere at -|η|."""
+        raise NotImplementedError
+
+
+class _Logit(_Symmetric):
+    @staticmethod
+    def _tail(eta: Array, likely: Array) -> Curve:
         distance = jnp.where(eta > 0, eta, -eta)
         odds = exp(-distance)
         larger = 1 / (1 + odds)
@@ -130,11 +135,15 @@ class _Logit(_Probability):
         return Curve(value, jnp.where(likely, odds, 1) * larger, -odds * larger * larger)
 
 
-class _Probit(_Probability):
-    def log_mean(self, eta: Array) -> Curve:
-        value = special.log_ndtr(eta, series_order=6)
-        hazard = exp(-(eta**2) / 2 - math.log(2 * math.pi) / 2 - value)
-        return Curve(value, hazard, -hazard * (eta + hazard))
+class _Probit(_Symmetric):
+    @staticmethod
+    def _tail(eta: Array, likely: Array) -> Curve:
+        distance = jnp.where(eta > 0, eta, -eta)
+        log_density = -(eta**2) / 2 - math.log(2 * math.pi) / 2
+        density, ratio = exp(log_density), mills_ratio(distance)
+        value = jnp.where(likely, log1p(-density * ratio), log_density + log(ratio))
+        hazard = jnp.where(likely, density, 1) / jnp.where(likely, 1 - density * ratio, ratio)
+        return Curve(value, hazard, -hazard * (jnp.where(likely, distance, -distance) + hazard))
 
 
 class _Cloglog(_Probability):
