@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from functools import cache
 from itertools import pairwise, takewhile
 from typing import Any
 
@@ -14,6 +14,7 @@ from jax import Array, lax
 
 from manyfit.batch.layout import Layout, cores, devices, engine_settings, layout_for
 from manyfit.batch.transfer import DeviceOutputs, HostOutputs, Stager, Window, indexer
+from manyfit.core.lapack import safe_vmap
 from manyfit.core.loop import Solver
 from manyfit.core.programs import make_room
 from manyfit.core.status import DEFERRED, DOUBTFUL
@@ -65,11 +66,11 @@ def map_rows(
     workers = threads or worker_count()
     outputs = DeviceOutputs(count) if on_device else HostOutputs(count)
     codes = np.zeros(count, np.int8)
-    block = _unoptimised_block if brief else _block
 
     def sweep(index: np.ndarray | range, careful: bool, patient: bool) -> None:
         precision = np.dtype(np.float64 if careful else dtype)
         layout = layout_for(row_numbers * precision.itemsize, places[0].platform, shared_design)
+        block = _program(brief, layout.split_operations)
         solver = Solver(
             careful, shared_design, "tile", np.bool_(patient or len(index) <= layout.tile)
         )
@@ -100,7 +101,7 @@ def map_rows(
 
 
 def _share_out(work: Callable[[int, Iterator[Any]], None], items: list[Any], workers: int) -> None:
-    """Let threads draw from one queue. XLA does not spread such small operations over cores."""
+    """Let threads draw from one queue."""
     if workers == 1:
         return work(0, iter(items))
     source, stop = iter(items), threading.Event()
@@ -127,10 +128,9 @@ def _tile(task: Task, rows: Any, solver: Solver) -> tuple[Any, Array]:
         # Provisional codes are negative, and outrank the final ones.
         return results, jnp.where(status.min() < 0, status.min(), status.max())
 
-    return jax.vmap(one, axis_name=solver.axis)(rows)
+    return safe_vmap(one, rows, solver.axis)
 
 
-@partial(jax.jit, static_argnames="layout")
 def _block(task: Task, rows: Any, used: Array, solver: Solver, layout: Layout) -> Any:
     """Run the first ``used`` tiles. The count is traced, so a short block wastes nothing."""
     make_room()
@@ -156,6 +156,9 @@ def _block(task: Task, rows: Any, used: Array, solver: Solver, layout: Layout) -
     return jax.tree.map(lambda a: a.reshape(layout.block, *a.shape[2:]), results)
 
 
-_unoptimised_block = jax.jit(
-    _block, static_argnames="layout", compiler_options={"xla_backend_optimization_level": 0}
-)
+@cache
+def _program(brief: bool, split_operations: bool) -> Callable[..., Any]:
+    options: dict[str, Any] = {"xla_backend_optimization_level": 0} if brief else {}
+    if not split_operations:
+        options["xla_disable_hlo_passes"] = "cpu-parallel-task-assigner"
+    return jax.jit(_block, static_argnames="layout", compiler_options=options)

@@ -12,6 +12,7 @@ _CPU_MOST_PER_TILE = 64
 _CPU_BLOCK_BYTES = 20_000_000  # enough work per call to hide the cost of dispatch
 _CPU_MOST_TILES = 96  # even a single fit pays for clearing a whole block of results
 _CPU_LEAST_TILES = 8  # each call maps its working memory afresh, which is slow for a large tile
+_CPU_SPLIT_BYTES = 4_000_000  # on less, XLA's own threads only get in the way of ours
 # A shared design makes a tile one matrix product, which wants width. Large data sets get less of
 # it, because a part-filled tile costs as much as a full one.
 _SHARED_LEAST_PER_TILE, _SHARED_MOST_PER_TILE = 32, 128
@@ -26,6 +27,7 @@ class Layout(NamedTuple):
 
     tile: int
     tiles: int
+    split_operations: bool  # XLA may spread one operation over several cores
 
     @property
     def block(self) -> int:
@@ -46,13 +48,13 @@ class Layout(NamedTuple):
 def layout_for(row_bytes: int, platform: str, shared_design: bool = False) -> Layout:
     most = max(1, _LARGEST_TILE_BYTES // row_bytes)
     if platform != "cpu":
-        return Layout(_power_of_two(most), 1)
+        return Layout(_power_of_two(most), 1, True)
     tile = _power_of_two(min(_CPU_TILE_BYTES // row_bytes, _CPU_MOST_PER_TILE))
     if shared_design:
         width = max(_SHARED_LEAST_PER_TILE, 2 * _CPU_TILE_BYTES // row_bytes)
         tile = _power_of_two(min(width, _SHARED_MOST_PER_TILE, most // 16))
     tiles = max(_CPU_BLOCK_BYTES // (tile * row_bytes), min(_CPU_LEAST_TILES, most // tile), 2)
-    return Layout(tile, min(tiles, _CPU_MOST_TILES))
+    return Layout(tile, min(tiles, _CPU_MOST_TILES), row_bytes > _CPU_SPLIT_BYTES)
 
 
 def _power_of_two(at_most: int) -> int:

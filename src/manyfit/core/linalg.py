@@ -8,6 +8,7 @@ import numpy as np
 from jax import Array, lax
 from jax.scipy.linalg import solve_triangular
 
+from manyfit.core.lapack import self_grouping
 from manyfit.core.numerics import computed_once, dot, epsilon, full_precision, rounding
 from manyfit.core.status import DOUBTFUL, Status, when
 from manyfit.core.value import Value
@@ -25,9 +26,7 @@ def invert(matrix: Array) -> tuple[Array, Array]:
     p = matrix.shape[0]
     diagonal = jnp.diagonal(matrix)
     if p > _MOST_SWEPT:
-        low = lax.linalg.cholesky(matrix, symmetrize_input=False)
-        root = solve_triangular(low, jnp.eye(p, dtype=matrix.dtype), lower=True)
-        inverse = dot(root.T, root)
+        inverse = _library_inverse(matrix)
     else:
         # A CPU compiles a loop far sooner than its unrolling. A GPU would launch every turn of it.
         inverse = -lax.fori_loop(0, p, _sweep, matrix, unroll=jax.default_backend() != "cpu")
@@ -35,6 +34,19 @@ def invert(matrix: Array) -> tuple[Array, Array]:
     # nothing. The product is the variance inflation factor, which is free of column units.
     inflation = diagonal * jnp.diagonal(inverse)
     return inverse, jnp.all((diagonal > 0) & (inflation < 1 / rounding(matrix)))
+
+
+@jax.custom_jvp
+def _library_inverse(matrix: Array) -> Array:
+    def inverse_root(matrix: Array) -> Array:
+        low = lax.linalg.cholesky(matrix, symmetrize_input=False)
+        return solve_triangular(low, jnp.eye(len(matrix), dtype=matrix.dtype), lower=True)
+
+    root = self_grouping(inverse_root, len(matrix) ** 3)(matrix)
+    return dot(root.T, root)
+
+
+_library_inverse.defjvps(lambda tangent, inverse, _: -dot(inverse, dot(tangent, inverse)))
 
 
 def _sweep(k: Array, matrix: Array) -> Array:

@@ -15,6 +15,7 @@ from jax import Array, lax
 from manyfit import inference
 from manyfit.core.checks import check_choice, check_count, choose
 from manyfit.core.estimator import Estimator
+from manyfit.core.lapack import safe_vmap
 from manyfit.core.status import Status
 from manyfit.core.value import Value
 from manyfit.inference.assumptions import ALTERNATIVES
@@ -64,7 +65,7 @@ def resample(
     refit, solver = scheme.refitter(fitted, measure), fitted.work.solver.replace(axis=None)
     rounds = -(-resamples // _at_once(fitted.estimator, *fitted.work.x.shape))
     numbers = jnp.arange(rounds * -(-resamples // rounds), dtype=jnp.uint32).reshape(rounds, -1)
-    found = lax.map(jax.vmap(lambda number: refit(number, solver)), numbers)
+    found = lax.map(partial(safe_vmap, lambda number: refit(number, solver)), numbers)
     values, status = (part.reshape(-1, *part.shape[2:])[:resamples] for part in found)
     fitted.doubt(status)
     return values, jnp.sum(status != Status.OK)

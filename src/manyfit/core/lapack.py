@@ -1,0 +1,70 @@
+"""Keep batched LAPACK calls small enough to run on the thread that makes them.
+
+On a CPU, jaxlib 0.10 hands a larger batch of matrices to its thread pool, and blocks until they are
+done. Programs run on that same pool, so when all its threads do this at once, they wait for ever.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax
+from jax import Array, lax
+from jax.custom_batching import custom_vmap
+from jax.extend.core import Jaxpr, jaxprs_in_params
+
+_MOST_WORK = 200_000  # in a batch that jaxlib leaves whole
+# The most that jaxlib counts for an m by n matrix, in units of m·n·min(m, n).
+_WORK = {"cholesky": 1, "triangular_solve": 1, "lu": 1, "qr": 4, "geqrf": 4, "geqp3": 4}
+_WORK |= dict.fromkeys(["householder_product", "ormqr"], 4)
+_WORK |= dict.fromkeys(["svd", "eigh", "eig", "schur", "hessenberg", "tridiagonal"], 12)
+
+
+def _largest_batch(jaxpr: Jaxpr) -> int:
+    """The work of the largest call on more than one matrix."""
+    most = 0
+    for step in jaxpr.eqns:
+        most = max([most, *map(_largest_batch, jaxprs_in_params(step.params))])
+        if step.primitive.name in _WORK:
+            shapes = [getattr(each.aval, "shape", ()) for each in (*step.invars, *step.outvars)]
+            if math.prod(shapes[0][:-2]) > 1:
+                size = max(map(math.prod, shapes)) * min(shapes[0][-2:])
+                most = max(most, _WORK[step.primitive.name] * size)
+    return most
+
+
+def _width(count: int, work: float) -> int:
+    """The most of ``count`` items, each of that much work, that can go in equal safe groups."""
+    if jax.default_backend() != "cpu":
+        return count
+    return max(
+        k for k in range(1, count + 1) if k == 1 or (count % k == 0 and k * work < _MOST_WORK)
+    )
+
+
+def _in_groups(function: Callable[[Any], Any], rows: Any, width: int) -> Any:
+    count = len(jax.tree.leaves(rows)[0])
+    if width == count:
+        return function(rows)
+    groups = jax.tree.map(lambda a: a.reshape(count // width, width, *a.shape[1:]), rows)
+    return jax.tree.map(lambda a: a.reshape(count, *a.shape[2:]), lax.map(function, groups))
+
+
+def safe_vmap(function: Callable[[Any], Any], rows: Any, axis_name: str | None = None) -> Any:
+    """``vmap(function)(rows)``, in narrower groups if any code in it, a user's too, needs them."""
+    batched = jax.jit(jax.vmap(function, axis_name=axis_name))
+    count = len(jax.tree.leaves(rows)[0])
+    work = _largest_batch(batched.trace(rows).jaxpr.jaxpr)
+    return _in_groups(batched, rows, _width(count, work / count))
+
+
+def self_grouping(function: Callable[[Array], Array], work: int) -> Callable[[Array], Array]:
+    """``function``, made to group its own calls under vmap, so that its caller can stay wide."""
+    wrapped = custom_vmap(function)
+
+    @wrapped.def_vmap
+    def batched(count: int, _: Any, matrices: Array) -> tuple[Array, bool]:
+        width = _width(count, work)
+        return _in_groups(self_grouping(jax.vmap(function), width * work), matrices, width), True
+
+    return wrapped
