@@ -62,6 +62,7 @@ def map_rows(
     little that it had better be compiled in half the time, and run at a quarter of the speed.
     """
     count = len(jax.tree.leaves(rows)[0])
+    input_bytes = sum(leaf.nbytes for leaf in jax.tree.leaves(rows)) // count
     places = devices()
     workers = threads or worker_count()
     outputs = DeviceOutputs(count) if on_device else HostOutputs(count)
@@ -74,7 +75,8 @@ def map_rows(
         solver = Solver(
             careful, shared_design, "tile", np.bool_(patient or len(index) <= layout.tile)
         )
-        parts = [index[a:b] for a, b in pairwise(layout.cuts(len(index), workers))]
+        cuts = layout.cuts(len(index), workers, input_bytes)
+        parts = [index[a:b] for a, b in pairwise(cuts)]
 
         def work(worker: int, queue: Iterator[Any]) -> None:
             device = places[worker % len(places)]

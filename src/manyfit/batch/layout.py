@@ -16,7 +16,9 @@ _CPU_SPLIT_BYTES = 4_000_000  # on less, XLA's own threads only get in the way o
 # A shared design makes a tile one matrix product, which wants width. Large data sets get less of
 # it, because a part-filled tile costs as much as a full one.
 _SHARED_LEAST_PER_TILE, _SHARED_MOST_PER_TILE = 32, 128
+_SHARED_TILE_BYTES = 8_000_000  # but not so much that it outgrows the cache that cores share
 _LARGEST_TILE_BYTES = 2**29
+_WORTH_A_CALL_BYTES = 2_000_000
 
 
 class Layout(NamedTuple):
@@ -33,12 +35,15 @@ class Layout(NamedTuple):
     def block(self) -> int:
         return self.tile * self.tiles
 
-    def cuts(self, count: int, workers: int) -> list[int]:
-        """Where to divide a batch between calls, so that every worker has an equal share."""
+    def cuts(self, count: int, workers: int, row_bytes: int) -> list[int]:
+        """Where to divide a batch between calls, so that every worker has an equal share.
+
+        ``row_bytes`` is the size of one row's input.
+        """
         tiles = -(-count // self.tile)
         # The tiles at the ends of an array must be copied to align them. The rest can be read in
         # place, which repays two more calls if there is enough of it.
-        ends = int(tiles > self.tiles + 2 > 3)
+        ends = int(tiles > self.tiles + 2 > 3 and self.block * row_bytes > _WORTH_A_CALL_BYTES)
         calls = -(-(tiles - 2 * ends) // self.tiles)
         calls = min(calls + -calls % workers, tiles - 2 * ends)
         inner = (ends + (tiles - 2 * ends) * k // calls for k in range(calls + 1))
@@ -52,7 +57,7 @@ def layout_for(row_bytes: int, platform: str, shared_design: bool = False) -> La
     tile = _power_of_two(min(_CPU_TILE_BYTES // row_bytes, _CPU_MOST_PER_TILE))
     if shared_design:
         width = max(_SHARED_LEAST_PER_TILE, 2 * _CPU_TILE_BYTES // row_bytes)
-        tile = _power_of_two(min(width, _SHARED_MOST_PER_TILE, most // 16))
+        tile = _power_of_two(min(width, _SHARED_MOST_PER_TILE, _SHARED_TILE_BYTES // row_bytes))
     tiles = max(_CPU_BLOCK_BYTES // (tile * row_bytes), min(_CPU_LEAST_TILES, most // tile), 2)
     return Layout(tile, min(tiles, _CPU_MOST_TILES), row_bytes > _CPU_SPLIT_BYTES)
 

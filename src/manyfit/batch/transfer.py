@@ -45,7 +45,7 @@ class Numbers:
     """Marks an array of any numeric type as one to be converted to floats, block by block."""
 
     def __init__(self, array: Any) -> None:
-        self.array = array
+        self.array, self.nbytes = array, array.nbytes
 
     def __len__(self) -> int:
         return len(self.array)

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.custom_batching import sequential_vmap
 from jax.scipy.linalg import solve_triangular
 
 from manyfit.core.lapack import self_grouping
@@ -14,7 +15,7 @@ from manyfit.core.status import DOUBTFUL, Status, when
 from manyfit.core.value import Value
 
 _MOST_SWEPT = 10  # beyond this many columns a library call per matrix is the quicker inverse
-_MOST_SHARED_PRODUCTS = 2**23
+_MOST_SHARED_PRODUCTS = 2**21  # beyond this they take longer to read than to form
 _MOST_BY_COLUMN = 16  # beyond this a row of X is long enough to vectorise over
 _LEAST_HALVED = 24  # from here a Gram matrix is quicker as two products than as one
 _MOST_FUSED = 8  # beyond this a GPU reduction over all the products runs out of registers
@@ -69,8 +70,9 @@ class Design(Value):
 
     x: Array
     columns: Array  # x.T, kept beside it: each product has a layout in which it is quickest
-    products: Array | None  # (n, p(p + 1)/2): a tile's Gram matrices are its weights times these
+    products: Array | None  # (p(p + 1)/2, n): these times a tile's weights are its Gram matrices
     half: Array | None  # the leading columns of a wide X
+    shared: bool  # by the data sets of a tile
     careful: bool
 
     @staticmethod
@@ -79,9 +81,9 @@ class Design(Value):
         products = None
         if shared and not careful and n * p * p <= _MOST_SHARED_PRODUCTS:
             high, low = np.tril_indices(p)
-            products = x[:, high] * x[:, low]
+            products = x.T[high] * x.T[low]
         wide = p >= _LEAST_HALVED and jax.default_backend() == "cpu"
-        return Design(x, x.T, products, x[:, : p // 8 * 4 + 4] if wide else None, careful)
+        return Design(x, x.T, products, x[:, : p // 8 * 4 + 4] if wide else None, shared, careful)
 
     @property
     def ones(self) -> Array:
@@ -105,27 +107,16 @@ class Design(Value):
         """X' diag(weights) X."""
         p = self.columns.shape[0]
         if self.products is not None and weights is not None:
-            packed = dot(weights, self.products)
+            packed = dot(self.products, weights)
         elif p <= _MOST_FUSED and jax.default_backend() != "cpu":
             packed = _fused_products(self.columns, self.ones if weights is None else weights)
         else:
-            return self._dense_gram(weights)
+            # A weighted copy of a shared X for each of a wide tile would flood the cache.
+            in_turn = self.shared and weights is not None and jax.default_backend() == "cpu"
+            dense = sequential_vmap(_dense_gram) if in_turn else _dense_gram
+            return dense(self.x, self.columns, self.half, weights)
         high, low = np.maximum(*np.indices((p, p))), np.minimum(*np.indices((p, p)))
         return packed[high * (high + 1) // 2 + low]
-
-    def _dense_gram(self, weights: Array | None) -> Array:
-        def weighted(columns: Array) -> Array:
-            return columns if weights is None else columns * computed_once(weights)[None, :]
-
-        if self.half is None:
-            return dot(weighted(self.columns), self.x)
-        # Symmetry supplies a quarter of the product.
-        h = self.half.shape[1]
-        top, rest = (
-            dot(weighted(self.columns[:h]), self.half),
-            dot(weighted(self.columns[h:]), self.x),
-        )
-        return jnp.block([[top, rest[:, :h].T], [rest]])
 
     def factor(self, weights: Array | None, penalty: Array | None = None) -> "Factor":
         """Invert X' diag(weights) X + penalty."""
@@ -146,6 +137,18 @@ class Design(Value):
         diagonal = jnp.sum(upper**2, axis=0) if self.careful else jnp.diagonal(gram)
         inverse, positive = invert(gram)
         return Factor(basis, back, inverse, positive, diagonal)
+
+
+def _dense_gram(x: Array, columns: Array, half: Array | None, weights: Array | None) -> Array:
+    def weighted(columns: Array) -> Array:
+        return columns if weights is None else columns * computed_once(weights)[None, :]
+
+    if half is None:
+        return dot(weighted(columns), x)
+    # Symmetry supplies a quarter of the product.
+    h = half.shape[1]
+    top, rest = dot(weighted(columns[:h]), half), dot(weighted(columns[h:]), x)
+    return jnp.block([[top, rest[:, :h].T], [rest]])
 
 
 def _fused_products(columns: Array, weights: Array) -> Array:

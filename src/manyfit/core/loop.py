@@ -15,6 +15,7 @@ from manyfit.core.value import Value
 _QUICK_TURNS = 100
 _CAREFUL_TURNS = 1000
 _LEAST_COLUMNS_TO_REUSE = 9  # with fewer, forming the curvature is a small part of a turn
+_COLUMNS_PER_TURN = 6  # forming it costs one cheap turn for every so many columns
 _LONGEST_NUISANCE_STEP = 3.0  # nuisances are logarithms, and their curvature can vanish
 
 
@@ -215,7 +216,9 @@ def _turn(problem: Problem, design: Design, state: _State, at: Local, factor: Fa
         # for as long as that factor promises to finish sooner than a new one could be formed.
         rate = jnp.clip(decrement / state.slope, eps**0.32, 1)
         tolerance = jnp.where(state.stale, tight / rate, tolerance)
-        promising = decrement * rate ** (1 + len(diagonal) // 8) <= tolerance * at.unit
+        promising = (
+            decrement * rate ** (1 + len(diagonal) // _COLUMNS_PER_TURN) <= tolerance * at.unit
+        )
         stale = accepted & definite & ~state.safe & (~state.stale | promising)
     converged = definite & (decrement <= tolerance * at.unit + noise)
     stuck = state.safe & ~definite
