@@ -10,6 +10,7 @@ from manyfit.batch.engine import Task, map_rows
 from manyfit.core.checks import check_choice
 from manyfit.core.data import Data, Fit
 from manyfit.core.estimator import Estimator, cast
+from manyfit.core.linalg import keeps_products
 from manyfit.core.loop import Solver
 from manyfit.core.workspace import Workspace
 
@@ -59,10 +60,11 @@ def fit_batch(
     """A ``Fit`` with a row per data set. ``options`` go to ``map_rows``."""
     n, p = data.x.shape[-2:]
     shared, rows = split(data)
+    copied = 0 if "x" in shared and keeps_products(n, p) else n * p
     return map_rows(
         _FitTask(cast(estimator, np.float64), shared, with_weights),
         rows,
-        row_numbers=estimator.workload(n, p) + p * p + (0 if "x" in shared else n * p),
+        row_numbers=estimator.workload(n, p) + p * p + copied,
         shared_design="x" in shared,
         select=None if with_cov else lambda fit: fit.replace(cov=None),
         **options,

@@ -61,6 +61,11 @@ def _sweep(k: Array, matrix: Array) -> Array:
     return kept - row[:, None] * (row / jnp.where(pivot > 0, pivot, jnp.nan))[None, :]
 
 
+def keeps_products(n: int, p: int) -> bool:
+    """Whether a shared design this size spares each data set a weighted copy of it."""
+    return n * p * p <= _MOST_SHARED_PRODUCTS
+
+
 class Design(Value):
     """A design matrix, laid out for repeated weighted solves.
 
@@ -79,7 +84,7 @@ class Design(Value):
     def of(x: Array, *, careful: bool = False, shared: bool = False) -> "Design":
         n, p = x.shape
         products = None
-        if shared and not careful and n * p * p <= _MOST_SHARED_PRODUCTS:
+        if shared and not careful and keeps_products(n, p):
             high, low = np.tril_indices(p)
             products = x.T[high] * x.T[low]
         wide = p >= _LEAST_HALVED and jax.default_backend() == "cpu"

@@ -84,12 +84,12 @@ class Pairs(Scheme):
 
     def prepare(self, fitted: Fitted) -> Draw:
         data, rows, row_at = fitted.work.data, fitted.rows, _used_first(fitted)
-        n, used = len(rows.y), fitted.used
+        n, once = len(rows.y), 1 if rows.weights is None else fitted.used
 
         def draw(key: Array, _: Array) -> Data:
             chosen = row_at((samplers.uniform(key, n) * rows.count).astype(jnp.int32))
             if self.shares_design(fitted.kind):
-                counts = jnp.zeros_like(rows.y).at[chosen].add(used, mode="promise_in_bounds")
+                counts = jnp.zeros_like(rows.y).at[chosen].add(once, mode="promise_in_bounds")
                 return data.replace(weights=rows.weigh(counts))
             chosen = rows.mask(chosen, jnp.arange(n, dtype=jnp.int32))
             return jax.tree.map(lambda part: part[chosen], data)

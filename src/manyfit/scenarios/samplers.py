@@ -54,19 +54,22 @@ def _normal(seed: Array, stream: Any, size: int) -> Array:
     return computed_once(radius * angle * polynomial(angle * angle, series))
 
 
-def _until_accepted(propose: _Proposal, seed: Array, size: int, *parameters: Array) -> Array:
-    """Rejection sampling. ``propose(seed, stream, size, *parameters)`` may use eight streams."""
+def _until_accepted(propose: _Proposal, seed: Array, begun: Array, *parameters: Array) -> Array:
+    """Fill the NaNs of ``begun`` by rejection sampling.
+
+    ``propose(seed, stream, size, *parameters)`` may use eight streams.
+    """
 
     def again(state: tuple[Array, Array]) -> tuple[Array, Array]:
         values, round_ = state
-        fresh, accepted = propose(seed, 8 * round_, size, *parameters)
+        fresh, accepted = propose(seed, 8 * round_, len(values), *parameters)
         return jnp.where(jnp.isnan(values) & accepted, fresh, values), round_ + 1
 
     # Invalid parameters are replaced before this point, so the bound is never reached.
     return lax.while_loop(
         lambda state: jnp.isnan(jnp.sum(state[0])) & (state[1] < 1000),
         again,
-        (jnp.full(size, jnp.nan), jnp.int32(1)),
+        (begun, jnp.int32(1)),
     )[0]
 
 
@@ -103,7 +106,8 @@ def gamma(key: Array, shape: Any, size: int) -> Array:
     seed = seed_of(key)
     # Gamma(a) is Gamma(a + 1) U^(1/a). Drawing it so below shape 4 also keeps rejections rare.
     lifted = shape < 4
-    draws = _until_accepted(_propose_gamma, seed, size, jnp.where(lifted, shape + 1, shape) - 1 / 3)
+    d = jnp.where(lifted, shape + 1, shape) - 1 / 3
+    draws = _until_accepted(_propose_gamma, seed, jnp.full(size, jnp.nan), d)
     draws *= jnp.where(lifted, exp(log(_uniform(seed, 0, size)) / shape), 1)
     return jnp.where(usable, draws, jnp.nan)
 
@@ -161,8 +165,8 @@ def _propose_poisson(seed: Array, stream: Array, size: int, mean: Array) -> tupl
     b = 0.931 + 2.53 * jnp.sqrt(mean)
     deviation, height = _hat(seed, stream, size, -0.059 + 0.02483 * b, b)
     k = jnp.floor(deviation + mean + 0.43)
-    height += jnp.log(1.1239 + 1.1328 / (b - 3.4))
-    return k, ((k >= 0) & (height <= _log_poisson_mass(k, mean))) | (mean < 10)
+    height += log(1.1239 + 1.1328 / (b - 3.4))
+    return k, (k >= 0) & (height <= _log_poisson_mass(k, mean))
 
 
 @_sized
@@ -172,23 +176,24 @@ def poisson(key: Array, mean: Any, size: int) -> Array:
     seed, small = seed_of(key), mean < 10
     low = jnp.where(small, mean, 0)
     counts = _invert(_uniform(seed, 0, size), exp(-low), lambda k: low * (1 / k))
-    large = _until_accepted(_propose_poisson, seed, size, mean)
-    return jnp.where(usable, jnp.where(small, counts, large), jnp.nan)
+    counts = _until_accepted(_propose_poisson, seed, jnp.where(small, counts, jnp.nan), mean)
+    return jnp.where(usable, counts, jnp.nan)
+
+
+def _log_binomial_mass(k: Array, n: Array, p: Array) -> Array:
+    """Up to a constant: two Poisson counts, given their sum."""
+    return _log_poisson_mass(k, n * p) + _log_poisson_mass(n - k, n * (1 - p))
 
 
 def _propose_binomial(
-    seed: Array, stream: Array, size: int, n: Array, p: Array
+    seed: Array, stream: Array, size: int, n: Array, p: Array, at_mode: Array
 ) -> tuple[Array, Array]:
     spread = jnp.sqrt(n * p * (1 - p))
     b = 1.15 + 2.53 * spread
     deviation, height = _hat(seed, stream, size, -0.0873 + 0.0248 * b + 0.01 * p, b)
     k = jnp.floor(deviation + n * p + 0.5)
-
-    def log_mass(k: Array) -> Array:  # up to a constant: two Poisson counts given their sum
-        return _log_poisson_mass(k, n * p) + _log_poisson_mass(n - k, n * (1 - p))
-
-    height += jnp.log((2.83 + 5.1 / b) * spread) + log_mass(jnp.floor((n + 1) * p))
-    return k, ((k >= 0) & (k <= n) & (height <= log_mass(k))) | (n * p < 10)
+    height += log((2.83 + 5.1 / b) * spread) + at_mode
+    return k, (k >= 0) & (k <= n) & (height <= _log_binomial_mass(k, n, p))
 
 
 @_sized
@@ -205,9 +210,9 @@ def binomial(key: Array, trials: Any, probability: Any, size: int) -> Array:
     counts = _invert(
         _uniform(seed, 0, size), exp(n * log1p(-low)), lambda k: odds * ((n + 1 - k) / k)
     )
-    counts = jnp.where(
-        small, jnp.minimum(counts, n), _until_accepted(_propose_binomial, seed, size, n, p)
-    )
+    counts = jnp.where(small, jnp.minimum(counts, n), jnp.nan)
+    at_mode = _log_binomial_mass(jnp.floor((n + 1) * p), n, p)
+    counts = _until_accepted(_propose_binomial, seed, counts, n, p, at_mode)
     return jnp.where(whole & usable, jnp.where(chance > 0.5, n - counts, counts), jnp.nan)
 
 
