@@ -44,10 +44,15 @@ def _library_inverse(matrix: Array) -> Array:
         return solve_triangular(low, jnp.eye(len(matrix), dtype=matrix.dtype), lower=True)
 
     root = self_grouping(inverse_root, len(matrix) ** 3)(matrix)
-    return dot(root.T, root)
+    return dot(_transposed(root), root)
 
 
 _library_inverse.defjvps(lambda tangent, inverse, _: -dot(inverse, dot(tangent, inverse)))
+
+
+def _transposed(matrix: Array) -> Array:
+    """A real copy. XLA on a CPU would fold a plain transpose into a product, and slow it down."""
+    return lax.optimization_barrier(matrix.T) if jax.default_backend() == "cpu" else matrix.T
 
 
 def _sweep(k: Array, matrix: Array) -> Array:
@@ -88,7 +93,9 @@ class Design(Value):
             high, low = np.tril_indices(p)
             products = x.T[high] * x.T[low]
         wide = p >= _LEAST_HALVED and jax.default_backend() == "cpu"
-        return Design(x, x.T, products, x[:, : p // 8 * 4 + 4] if wide else None, shared, careful)
+        return Design(
+            x, _transposed(x), products, x[:, : p // 8 * 4 + 4] if wide else None, shared, careful
+        )
 
     @property
     def ones(self) -> Array:
@@ -145,14 +152,14 @@ class Design(Value):
 
 
 def _dense_gram(x: Array, columns: Array, half: Array | None, weights: Array | None) -> Array:
-    def weighted(columns: Array) -> Array:
-        return columns if weights is None else columns * computed_once(weights)[None, :]
-
+    if weights is None:
+        return dot(columns, x)
+    weights = computed_once(weights)[None, :]
     if half is None:
-        return dot(weighted(columns), x)
+        return dot(columns * weights, x)
     # Symmetry supplies a quarter of the product.
     h = half.shape[1]
-    top, rest = dot(weighted(columns[:h]), half), dot(weighted(columns[h:]), x)
+    top, rest = dot(columns[:h] * weights, half), dot(columns[h:] * weights, x)
     return jnp.block([[top, rest[:, :h].T], [rest]])
 
 

@@ -97,10 +97,14 @@ def maximum_likelihood(work: Workspace, model: Model) -> Maximum:
     if model.estimates_theta:
         return _with_theta(work, model)
     likelihood, _, status = work.share(pilot, model)
-    coef, retreat = start(work, model)
-    solution = minimise(
-        likelihood, work.design, work.solver, coef, retreat=retreat, skip=status != Status.OK
-    )
+    if model.linear:
+        coef = work.regress_exactly(work.rows.minus_offset(work.rows.y))
+        solution = Solution(coef, None, jnp.zeros_like(coef), jnp.int32(1), jnp.int32(Status.OK))
+    else:
+        coef, retreat = start(work, model)
+        solution = minimise(
+            likelihood, work.design, work.solver, coef, retreat=retreat, skip=status != Status.OK
+        )
     return examine(work, likelihood, solution, status)
 
 

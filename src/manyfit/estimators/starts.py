@@ -10,7 +10,7 @@ from manyfit.core.loop import Local, Problem, minimise
 from manyfit.core.numerics import anywhere, log1p, total
 from manyfit.core.status import Status, first, when
 from manyfit.core.workspace import Rows, Workspace
-from manyfit.models.families import Binomial, Gaussian
+from manyfit.models.families import Binomial, Gaussian, Poisson
 from manyfit.models.glm import Likelihood, Model
 from manyfit.models.links import Curve
 
@@ -52,11 +52,27 @@ def start(work: Workspace, model: Model) -> tuple[Array, Array]:
     if isinstance(model.family, Binomial):
         return _discriminant(work, model, level), jnp.zeros_like(coef)
     if model.link.name == "log":
-        # The mean of log y lies below the log of the mean. Closing that gap saves a Newton step.
-        terms = likelihood.terms(work.design.predict(coef))
-        gap = log1p(total(terms.score) / total(terms.expected))
-        coef = coef + jnp.where(jnp.isfinite(gap), gap, 0) * level
+        coef = _unbiased(work, likelihood, coef, level)
     return coef, jnp.zeros_like(coef)
+
+
+def _unbiased(work: Workspace, likelihood: Likelihood, pilot: Array, level: Array) -> Array:
+    """The mean of log y lies below the log of the mean. Closing that gap saves a Newton step.
+
+    For counts it narrows as the mean grows, so the pilot's slopes are stretched as well, by a
+    Newton step in that one direction.
+    """
+    eta = work.design.predict(pilot)
+    terms = likelihood.terms(eta)
+    mass = total(terms.expected)
+    gap, stretch = log1p(total(terms.score) / mass), jnp.zeros_like(mass)
+    if isinstance(likelihood.model.family, Poisson):
+        middle = total(terms.expected * eta) / mass
+        variance = total(terms.expected * (eta - middle) ** 2) / mass
+        stretch = total(terms.score * (eta - middle)) / (variance * mass * jnp.exp(gap))
+        stretch = jnp.where(jnp.abs(stretch) < 0.5, stretch, 0)
+        gap -= stretch * middle + stretch**2 * variance / 2
+    return pilot + stretch * pilot + jnp.where(jnp.isfinite(gap), gap, 0) * level
 
 
 def _discriminant(work: Workspace, model: Model, level: Array) -> Array:
