@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 
 import jax
 
+from manyfit.batch.blas import one_blas_thread
+
 _CPU_TILE_BYTES = 800_000  # a tile's working set should stay in a core's own cache
 _CPU_MOST_PER_TILE = 64
 _CPU_BLOCK_BYTES = 20_000_000  # enough work per call to hide the cost of dispatch
@@ -87,11 +89,12 @@ def cores() -> int:
 
 @contextmanager
 def engine_settings() -> Iterator[None]:
-    """The JAX settings our programs assume. They are local to the thread and are put back."""
+    """The settings our programs assume. They are put back, and JAX's are local to the thread."""
     with (
         jax.enable_x64(True),
         jax.numpy_dtype_promotion("standard"),
         jax.debug_nans(False),  # a failed fit is NaN by design
         jax.debug_infs(False),
+        one_blas_thread(),
     ):
         yield

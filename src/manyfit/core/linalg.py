@@ -123,6 +123,8 @@ class Design(Value):
         elif p <= _MOST_FUSED and jax.default_backend() != "cpu":
             packed = _fused_products(self.columns, self.ones if weights is None else weights)
         else:
+            if weights is None and self.half is not None:
+                weights = self.ones
             # A weighted copy of a shared X for each of a wide tile would flood the cache.
             in_turn = self.shared and weights is not None and jax.default_backend() == "cpu"
             dense = sequential_vmap(_dense_gram) if in_turn else _dense_gram

@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -131,17 +132,19 @@ def in_window(
 def run_locally(
     setups: dict[str, Setup], jobs: list[Job], inference: Inference
 ) -> Iterator[tuple[Job, Done]]:
-    """A job for each core, or two for each GPU. Too few jobs are each spread over several."""
+    """A job for each core, or two for each GPU. A large share of the work gets several."""
     places, workers = devices(), worker_count()
     free: SimpleQueue[Any] = SimpleQueue()
     for worker in range(workers):
         free.put(places[worker % len(places)])
-    threads = max(workers // len(jobs), 1)
+    sizes = {job: (job.stop - job.first) * setups[job.cell].row_numbers for job in jobs}
+    fair = sum(sizes.values()) / (2 * workers)  # a larger job would finish long after the others
     spread = len(jobs) < len(places) == jax.local_device_count()
 
     def work(job: Job) -> Done:
         place = free.get()
         try:
+            threads = min(math.ceil(sizes[job] / fair), workers)
             anywhere = spread or jax.local_devices() == [place]
             with nullcontext() if anywhere else jax.default_device(place):
                 return perform(setups[job.cell], job, inference, None if spread else threads)
