@@ -1,4 +1,7 @@
-"""BestSubset beside abess on sparse gamma data, n = p = 500 with five true slopes, on one core."""
+"""BestSubset on sparse gamma data, n = p = 500 with five true slopes, on one core.
+
+Its time is set beside abess's, and its recovery beside abess's and skscope's.
+"""
 
 import os
 
@@ -11,9 +14,11 @@ import time  # noqa: E402
 from functools import partial  # noqa: E402
 
 import jax  # noqa: E402
+import jax.numpy as jnp  # noqa: E402
 import numpy as np  # noqa: E402
 from abess import GammaRegression  # noqa: E402
 from common import report, seconds  # noqa: E402
+from skscope import ScopeSolver  # noqa: E402
 
 import manyfit as mf  # noqa: E402
 from manyfit.scenarios import Normal, SparseGamma  # noqa: E402
@@ -23,8 +28,8 @@ OURS = mf.BestSubset("gamma", "inverse", size=SIZE)
 ABESS = {"default": {}, "tuned": {"primary_model_fit_max_iter": 100, "important_search": 0}}
 
 
-def sample(correlation):
-    scenario = SparseGamma(size=SIZE, design=Normal(correlation=correlation, structure="ar"))
+def sample(structure, correlation):
+    scenario = SparseGamma(size=SIZE, design=Normal(correlation=correlation, structure=structure))
     with jax.enable_x64(True):
         keys = jax.random.split(jax.random.key(1), COUNT)
         drawn = jax.jit(jax.vmap(SparseGamma.draw, (None, 0, 0)))(scenario, keys, keys)
@@ -37,18 +42,33 @@ def abess(predictors, y, settings):
     return -np.array([m.fit(*data).coef_ for m, *data in zip(models, predictors, y, strict=True)])
 
 
-for correlation in (0.0, 0.8):
-    x, y, truth = sample(correlation)
+def skscope(x, y):
+    """Its search aborts where the loss is undefined, so -log η is continued below 0.05."""
+
+    def loss(coef):
+        eta = x @ coef
+        below = jnp.minimum(eta, 0.05) / 0.05 - 1
+        return jnp.mean(y * eta - jnp.log(jnp.maximum(eta, 0.05)) - below + below**2 / 2)
+
+    start = np.append(1 / y.mean(), np.zeros(x.shape[1] - 1))
+    with jax.enable_x64(True):
+        solver = ScopeSolver(x.shape[1], SIZE + 1, preselect=[0])
+        return solver.solve(loss, init_params=start, init_support_set=[0], jit=True)[1:]
+
+
+for structure, correlation in [("ar", 0.0), ("ar", 0.8), ("constant", 0.8)]:
+    x, y, truth = sample(structure, correlation)
+    design = f"{structure} {correlation}"
     begin = time.perf_counter()
     fit = mf.fit(OURS, x, y, threads=1)
     first = time.perf_counter() - begin
     ours = seconds(partial(mf.fit, OURS, x, y, threads=1), 3)
     found = mf.support_recovery(fit.coef[:, 1:], truth).exact == 1
     print(
-        f"AR {correlation}: manyfit {1e3 * ours / COUNT:.1f} ms a fit "
+        f"{design}: manyfit {1e3 * ours / COUNT:.1f} ms a fit "
         f"(and {max(first - ours, 0):.1f} s to compile), {found.sum()} of {COUNT} supports exact"
     )
-    predictors, times = [np.asfortranarray(design[:, 1:]) for design in x], []
+    predictors, times = [np.asfortranarray(each[:, 1:]) for each in x], []
     for label, settings in ABESS.items():
         coef = abess(predictors, y, settings)
         times.append(seconds(partial(abess, predictors, y, settings), 2))
@@ -60,4 +80,6 @@ for correlation in (0.0, 0.8):
         )
         assert found.sum() >= theirs.sum()
         assert gap < np.median(fit.se[fit.se > 0]) / 2  # abess stops short of the maximum
-    report(f"BestSubset against abess's quicker setting, AR {correlation}", min(times) / ours, 2)
+    report(f"BestSubset against abess's quicker setting, {design}", min(times) / ours, 2)
+    exact = (mf.support_recovery(np.array([*map(skscope, x, y)]), truth).exact == 1).sum()
+    report(f"exact supports over skscope's {exact}, {design}", found.sum() / exact, 1)

@@ -8,6 +8,7 @@ LINKS = {  # the mean, and its derivative
     "log": (np.exp, np.exp),
     "inverse": (lambda eta: 1 / eta, lambda eta: -1 / eta**2),
     "logit": (special.expit, lambda eta: special.expit(eta) * special.expit(-eta)),
+    "probit": (special.ndtr, stats.norm.pdf),
 }
 THETA = 1.5
 FAMILIES = {  # the variance, and the unit deviance
@@ -75,7 +76,7 @@ def biwls(family, link, x, y, start, df, labels=None, weights=1.0, offset=0.0, s
     return coef, df, s2, np.sqrt(np.diag(cov))
 
 
-def centred_scores(family, link, x, y, coef, weights):
+def centred_scores(family, link, x, y, coef, weights, df=4):
     """Each row's term in the estimating equations for counts, summed over the whole support."""
     (mean, slope), (variance, deviance) = LINKS[link], FAMILIES[family]
     terms = []
@@ -88,7 +89,7 @@ def centred_scores(family, link, x, y, coef, weights):
         }[family](mu, w)
         counts = np.arange(law.isf(1e-14) + 1)
         values = np.append(counts / w, response)
-        weighted = 5 / (4 + w * deviance(values, mu)) * (values - mu)
+        weighted = (df + 1) / (df + w * deviance(values, mu)) * (values - mu)
         terms.append(
             (weighted[-1] - law.pmf(counts) @ weighted[:-1]) * w * slope(eta) / variance(mu)
         )

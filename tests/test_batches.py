@@ -9,8 +9,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import manyfit as mf
+from manyfit.batch import engine
+from manyfit.batch.layout import Layout, layout_for
 from manyfit.benchmark.workload import workload
 
 GAMMA = mf.IWLS("gamma")
@@ -27,6 +32,68 @@ def test_a_fit_ignores_its_neighbours_the_batch_size_and_the_threads():
     )
     np.testing.assert_allclose(alone.coef, whole.coef[2999], rtol=1e-12)
     assert alone.coef.shape == (3,) and isinstance(whole.coef, np.ndarray)
+
+
+@pytest.mark.parametrize("skip", [0, 1, 3, 7])
+def test_a_long_batch_is_read_rightly_wherever_it_lies_in_memory(skip):
+    """Most of it is read in place, from the nearest aligned address."""
+    x, y = np.tile(X, (7, 1, 1))[:-5], np.tile(Y, (7, 1))[:-5]
+    moved = [np.append(np.zeros(skip), a)[skip:].reshape(a.shape) for a in (x, y)]
+    for array in moved:
+        array.flags.writeable = False
+    expected = np.tile(mf.fit(GAMMA, np.asfortranarray(X), Y).coef, (7, 1))[:-5]
+    np.testing.assert_allclose(mf.fit(GAMMA, *moved, threads=skip + 1).coef, expected, rtol=1e-12)
+
+
+@settings(deadline=None, derandomize=True, database=None)
+@given(st.integers(1, 10**5), st.integers(1, 10**7), st.integers(1, 70), st.booleans())
+def test_a_batch_is_cut_into_whole_tiles_that_fit_a_block(count, row_bytes, workers, shared):
+    for platform in "cpu", "gpu":
+        layout = layout_for(row_bytes, platform, shared)
+        cuts = np.array(layout.cuts(count, workers, row_bytes))
+        assert cuts[0] == 0 and cuts[-1] == count and not (cuts[:-1] % layout.tile).any()
+        assert 0 < np.diff(cuts).min() <= np.diff(cuts).max() <= layout.block
+
+
+def test_large_batches_of_matrices_cannot_block_every_thread():
+    """In our quick and careful passes, and in a user's function. Each of these hung on JAX 0.10."""
+    script = """
+import numpy as np, jax, jax.numpy as jnp, manyfit as mf
+from manyfit.benchmark.workload import workload
+jax.config.update("jax_disable_most_optimizations", True)
+x, y = workload("gaussian", 4000, 70, 30, shared=True)
+weights = np.random.default_rng(0).uniform(1, 2, y.shape)
+for shift in 0, 1e5:
+    x[:, 1] += shift
+    fit, root = mf.fit(mf.OLS(), x, y, weights, threads=16), np.sqrt(weights[-1])
+    assert np.allclose(fit.coef[-1], np.linalg.lstsq(x * root[:, None], y[-1] * root)[0])
+estimators = {"own": lambda x, y: jnp.linalg.lstsq(x, y)[0], "OLS": mf.OLS()}
+study = mf.Study(mf.scenarios.Regression([1] * 6, n=100), estimators, replications=20_000)
+own, ours = study.run().summary("mse", "slopes")["value"]
+assert np.isclose(own, ours)
+"""
+    done = subprocess.run(
+        [sys.executable, "-c", script], capture_output=True, text=True, timeout=300
+    )
+    assert done.returncode == 0, done.stderr
+
+
+def test_blas_has_one_thread_during_a_fit_and_its_own_number_after():
+    def counts():
+        return {each["num_threads"] for each in threadpool_info() if each["user_api"] == "blas"}
+
+    seen = []
+
+    class Watched(mf.OLS):
+        def solve(self, work):
+            seen.append(counts())
+            return super().solve(work)
+
+    mf.fit(GAMMA, X[0], Y[0])
+    with threadpool_limits(2, "blas"):
+        before = counts()
+        mf.fit(Watched(), X[:200], Y[:200], threads=2)
+        assert seen[0] <= {1} and counts() == before
 
 
 def test_a_shared_design_gives_the_fits_of_its_copies():
@@ -191,19 +258,26 @@ assert one < two < three and max(fit(8), fit(9), fit(10)) < three
     assert done.returncode == 0, done.stderr
 
 
-@pytest.mark.parametrize("shared", [False, True])
-def test_many_columns_agree_with_numpy(shared):
-    x, y = workload("gaussian", 5, 61, 23, shared)
-    fit = mf.fit(mf.OLS(), x, y)
-    np.testing.assert_allclose(fit.coef, (np.linalg.pinv(x) @ y[..., None])[..., 0], atol=1e-12)
+@pytest.mark.parametrize(("n", "p", "shared"), [(61, 23, False), (61, 23, True), (900, 51, True)])
+def test_many_columns_agree_with_numpy(n, p, shared):
+    x, y = workload("gaussian", 5, n, p, shared)
+    root = np.random.default_rng(0).uniform(1, 2, (5, n, 1))
+    fit = mf.fit(mf.OLS(), x, y, root[..., 0] ** 2)
+    expected = np.linalg.pinv(x * root) @ (y[..., None] * root)
+    np.testing.assert_allclose(fit.coef, expected[..., 0], atol=1e-12)
 
 
-def test_the_arithmetic_chosen_for_gpus_gives_the_same_fits(monkeypatch):
-    expected = mf.fit(GAMMA, X[:9], Y[:9])
+@pytest.mark.parametrize("p", [3, 26])
+def test_the_arithmetic_and_layout_chosen_for_gpus_give_the_same_fits(monkeypatch, p):
+    x, y = workload("gamma", 40, 99, p)
+    expected = mf.fit(GAMMA, x, y)
 
     class Uncached(mf.IWLS):
         pass
 
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
-    fit = mf.fit(Uncached("gamma"), X[:9], Y[:9])
+    monkeypatch.setattr(engine, "layout_for", lambda *_: Layout(16, 1, True))
+    with jax.enable_x64(True):
+        x, y = jnp.asarray(x), jnp.asarray(y)
+    fit = mf.fit(Uncached("gamma"), x, y, on_device=True)
     np.testing.assert_allclose([fit.coef, fit.se], [expected.coef, expected.se], atol=1e-12)

@@ -139,8 +139,18 @@ def test_biwls_is_consistent_and_its_intervals_cover(family):
     assert ((coverage > 0.93) & (coverage < 0.97)).all()
 
 
-@pytest.mark.parametrize("family", ["poisson", "binomial", "negative_binomial"])
-def test_counts_solve_the_centred_equations(family):
+@pytest.mark.parametrize(
+    ("family", "link", "df"),
+    [
+        ("poisson", "log", 4),
+        ("poisson", "log", 7),
+        ("binomial", "logit", 4),
+        ("binomial", "probit", 4),
+        ("binomial", "logit", 7),
+        ("negative_binomial", "log", 4),
+    ],
+)
+def test_counts_solve_the_centred_equations(family, link, df):
     rng = np.random.default_rng(0)
     x = np.column_stack([np.ones(60), np.linspace(-2, 2, 60)])
     mean = np.exp(x @ [1, 2])
@@ -150,12 +160,32 @@ def test_counts_solve_the_centred_equations(family):
     else:
         y = rng.poisson(weights * mean) / weights
 
-    estimator = mf.BIWLS(family, theta=oracle.THETA if family == "negative_binomial" else None)
-    fit = mf.fit(estimator, x, y, weights)
+    theta = oracle.THETA if family == "negative_binomial" else None
+    fit = mf.fit(mf.BIWLS(family, link, theta=theta, prior_df=df), x, y, weights)
 
-    link = "logit" if family == "binomial" else "log"
-    scores = oracle.centred_scores(family, link, x, y, fit.coef, weights)
+    scores = oracle.centred_scores(family, link, x, y, fit.coef, weights, df)
     np.testing.assert_allclose(scores.sum(axis=0) / np.linalg.norm(scores, axis=0), 0, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("family", "most"), [("binomial", 4), ("binomial", 10**6), ("negative_binomial", 0)]
+)
+def test_the_default_priors_table_gives_the_fit_of_the_sums(family, most):
+    rng = np.random.default_rng(1)
+    x = np.column_stack([np.ones(60), np.linspace(-2, 2, 60)])
+    mean, weights = np.exp(x @ [1, 2]), np.round(most ** rng.random(60)) if most else None
+    y = (
+        rng.binomial(weights.astype(int), mean / (1 + mean)) / weights
+        if most
+        else rng.poisson(mean * rng.gamma(2, 0.5, 60))
+    )
+
+    tabulated, summed = (
+        mf.fit(mf.BIWLS(family, prior_df=df), x, y, weights) for df in (4, 4 + 1e-12)
+    )
+
+    np.testing.assert_allclose((tabulated.coef - summed.coef) / summed.se, 0, atol=1e-6)
+    np.testing.assert_allclose(tabulated.se, summed.se, rtol=1e-6)
 
 
 def test_poisson_bwls_is_one_centred_step_from_the_pilot():

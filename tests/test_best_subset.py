@@ -207,3 +207,10 @@ def test_kept_columns_can_be_named():
 def test_mistakes_are_named(settings, message):
     with pytest.raises(ValueError, match=message):
         mf.fit(mf.BestSubset("gamma", **settings), np.ones((20, 30)), np.ones(20))
+
+
+def test_a_search_that_runs_out_of_rows_says_so():
+    x = np.column_stack([np.ones(12), np.arange(12), np.cos(np.arange(12))])
+    with pytest.warns(mf.FitWarning):
+        fit = mf.fit(mf.BestSubset("gaussian"), x, 3 + 2 * x[:, 1], np.arange(12) < 3)
+    assert fit.status == mf.Status.TOO_FEW_OBSERVATIONS

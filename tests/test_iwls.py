@@ -1,6 +1,7 @@
 import warnings
 from functools import partial
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -10,8 +11,10 @@ from hypothesis import strategies as st
 from scipy import optimize, special
 
 import manyfit as mf
+from manyfit.models import links
 
 N = 40
+PROBIT = links.LINKS["probit"]
 L = sm.families.links
 LINKS = {
     "identity": L.Identity, "log": L.Log, "inverse": L.InversePower, "sqrt": L.Sqrt,
@@ -98,6 +101,51 @@ def test_theta_agrees_with_statsmodels():
     np.testing.assert_allclose([*fit.coef, 1 / fit.theta], expected, rtol=1e-7)
 
 
+@pytest.mark.parametrize("theta", [0.2, 3, 40])
+def test_thetas_standard_error_is_that_of_the_trigamma_formula(theta):
+    x, *_ = problem("poisson")
+    rng = np.random.default_rng(1)
+    y = rng.negative_binomial(theta, theta / (theta + theta * np.exp(x @ [1.5, 0.5, -0.5])))
+
+    fit = mf.fit(mf.IWLS("negative_binomial"), x, y)
+
+    mu, t = np.exp(x @ fit.coef), fit.theta
+    score = special.psi(y + t) - special.psi(t) - np.log1p(mu / t) + (mu - y) / (mu + t)
+    bend = special.polygamma(1, t) - special.polygamma(1, y + t) - 1 / t + 2 / (mu + t)
+    bend -= (y + t) / (mu + t) ** 2
+    np.testing.assert_allclose(score.sum() * fit.se_theta, 0, atol=1e-8)
+    np.testing.assert_allclose(fit.se_theta, bend.sum() ** -0.5, rtol=1e-8)
+
+
+def test_probit_tails_agree_with_scipy():
+    eta = np.r_[-np.geomspace(1e-3, 1e4, 300), 0, np.geomspace(1e-3, 30, 300)]
+    with jax.enable_x64(True):
+        hit, miss = PROBIT.log_mean(jnp.asarray(eta)), PROBIT.log_complement(jnp.asarray(-eta))
+    hazard = np.sqrt(2 / np.pi) / special.erfcx(-eta / np.sqrt(2))
+    np.testing.assert_allclose([hit.value, miss.value], [special.log_ndtr(eta)] * 2, rtol=1e-12)
+    np.testing.assert_allclose([hit.slope, -np.asarray(miss.slope)], [hazard] * 2, rtol=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("family", "link", "p", "shared"),
+    [("poisson", "log", 25, False), ("gamma", "log", 12, True), ("gamma", "inverse", 9, False)],
+)
+def test_wide_designs_which_reuse_their_curvature_agree_with_statsmodels(family, link, p, shared):
+    rng = np.random.default_rng(p)
+    x = rng.uniform(0, 1, (6, 200, p))[[0] * 6 if shared else slice(None)]
+    x[..., 0] = 1
+    mean = 1 / (x @ rng.uniform(0, 0.2, p) ** 2)
+    y = rng.poisson(mean) if family == "poisson" else mean * rng.gamma(5, 0.2, mean.shape)
+
+    fit = mf.fit(mf.IWLS(family, link), x[0] if shared else x, y)
+
+    for i in range(6):
+        theirs = FAMILIES[family](LINKS[link]())
+        expected = statsmodels_fit(theirs, x[i], y[i], None, None)
+        np.testing.assert_allclose((fit.coef[i] - expected.params) / expected.bse, 0, atol=1e-8)
+        np.testing.assert_allclose(fit.se[i], expected.bse, rtol=1e-8)
+
+
 def test_a_users_family_and_link():
     tweedie = mf.Family(
         "tweedie",
@@ -151,13 +199,14 @@ def test_row_order_and_rows_of_zero_weight_change_nothing(family, link, seed, ju
     np.testing.assert_allclose([fit.coef, fit.se], [plain.coef, plain.se], atol=1e-9)
 
 
-def test_separation_is_reported_exactly_when_a_linear_programme_finds_it():
+@pytest.mark.parametrize(("n", "p"), [(14, 3), (35, 10)])
+def test_separation_is_reported_exactly_when_a_linear_programme_finds_it(n, p):
     rng = np.random.default_rng(0)
-    x = rng.normal(size=(150, 14, 3))
-    x[..., 0], x[..., 2] = 1, np.arange(14) < 4
-    y = rng.logistic(x @ [0, 1.5, 0.5]) > 0
+    x = rng.normal(size=(150, n, p))
+    x[..., 0], x[..., 2] = 1, np.arange(n) < 4
+    y = rng.logistic(x[..., :3] @ [0, 1.5, 0.5]) > 0
     signed = x * np.where(y, 1, -1)[..., None]
-    best = [optimize.linprog(-a.sum(0), -a, np.zeros(14), bounds=(-1, 1)).fun for a in signed]
+    best = [optimize.linprog(-a.sum(0), -a, np.zeros(n), bounds=(-1, 1)).fun for a in signed]
     separated = np.array(best) < -1e-7
 
     with pytest.warns(mf.FitWarning, match=f"{separated.sum()} NO_FINITE_MLE"):

@@ -72,3 +72,16 @@ def test_derivatives_agree_with_finite_differences(build, differentiate):
         np.testing.assert_allclose(
             np.sum(np.asarray(slope) * direction), expected, rtol=1e-5, atol=1e-9
         )
+
+
+def test_the_gradient_of_a_wide_fits_covariance_matches_differences():
+    rng = np.random.default_rng(0)
+    x, y, direction = rng.normal(size=(40, 12)), rng.normal(size=40), rng.normal(size=(40, 12))
+
+    def by_numpy(x):
+        return np.linalg.lstsq(x, y)[1][0] / 28 * np.trace(np.linalg.inv(x.T @ x))
+
+    with jax.enable_x64(True):
+        slope = jax.grad(lambda x: mf.OLS().fit(mf.Data(x, y)).cov.trace())(jax.numpy.asarray(x))
+    expected = (by_numpy(x + 1e-6 * direction) - by_numpy(x - 1e-6 * direction)) / 2e-6
+    np.testing.assert_allclose(np.sum(np.asarray(slope) * direction), expected, rtol=1e-6)

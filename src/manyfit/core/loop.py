@@ -70,6 +70,14 @@ class Problem(Value):
         """Whether ``curvature`` is exact. If not, convergence is linear and the loop runs on."""
         return True
 
+    @property
+    def reach(self) -> float:
+        """The largest decrement, in units, after which a step may reuse the old curvature.
+
+        Where there can be several solutions, longer steps would change which of them is found.
+        """
+        return 1.0
+
     def local(self, eta: Array, coef: Array, nuisance: Array | None) -> Local:
         """``eta`` is X @ coef, without any offset."""
         raise NotImplementedError
@@ -219,7 +227,8 @@ def _turn(problem: Problem, design: Design, state: _State, at: Local, factor: Fa
         promising = (
             decrement * rate ** (1 + len(diagonal) // _COLUMNS_PER_TURN) <= tolerance * at.unit
         )
-        stale = accepted & definite & ~state.safe & (~state.stale | promising)
+        near = decrement <= problem.reach * at.unit
+        stale = accepted & definite & near & ~state.safe & (~state.stale | promising)
     converged = definite & (decrement <= tolerance * at.unit + noise)
     stuck = state.safe & ~definite
     if at.hopeless is not None:

@@ -77,6 +77,10 @@ class _Penalised(Problem):
     likelihood: Likelihood
     penalty: Array  # (p,)
 
+    @property
+    def reach(self) -> float:
+        return self.likelihood.reach
+
     def local(self, eta: Array, coef: Array, nuisance: Array | None) -> Local:
         at = self.likelihood.local(eta, coef, nuisance)
         objective = jnp.asarray(at.objective) + jnp.sum(self.penalty * coef**2) / 2

@@ -309,7 +309,10 @@ class _Search:
         state = lax.while_loop(lambda state: ~state.done, self.turn, begun)
         found = state.current if state.best is None else state.best
         most, binding = self.limit()
-        capped = when(binding & (found.size >= most), Status.BOUNDARY)
+        # No larger max_size would help where the rows have run out.
+        short = most >= self.work.rows.count - self.fixed - 1
+        cause = jnp.where(short, Status.TOO_FEW_OBSERVATIONS, Status.BOUNDARY)
+        capped = when(binding & (found.size >= most), cause)
         status = first(state.status, found.fit.status, capped)
         return found._replace(fit=found.fit.replace(status=status, iterations=state.turns))
 

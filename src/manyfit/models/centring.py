@@ -24,7 +24,7 @@ from manyfit.models.links import LINKS, Curve
 DEFAULT_DF = 4.0
 
 # The grid of log expected counts. Beyond its ends the centre is constant to seven digits.
-_FIRST, _SPACING, _KNOTS = -22.0, 0.075, 512
+_FIRST, _SPACING, _INTERVALS = -22.0, 0.075, 511
 _NEIGHBOURS = 6  # sizes that an interpolation uses
 _SIZES = {
     Poisson: np.ones(1),
@@ -33,26 +33,30 @@ _SIZES = {
 }
 
 
-def _cubics(weighting: Weighting, family: Any, size: Any) -> Array:
-    """Per interval of the grid, the centre's cubic. The score is in the log mean, or log odds."""
-    grid = _FIRST + _SPACING * jnp.arange(_KNOTS, dtype=weighting.rate.dtype)
+def _cubics(weighting: Weighting, family: Any, size: Any, split: int = 1) -> Array:
+    """The centre's cubic in each interval of the grid, or in each of ``split`` parts of it.
+
+    The score is that in the log mean, or in the log odds.
+    """
+    spacing = _SPACING / split
+    grid = _FIRST + spacing * jnp.arange(_INTERVALS * split + 1, dtype=weighting.rate.dtype)
     if family is Binomial:
         model = Model(Binomial(), LINKS["logit"])
         value, fall = weighting.centre(model, grid - jnp.log(size), jnp.full_like(grid, size))
     else:
         model = Model(Poisson() if family is Poisson else NegativeBinomial(size), LINKS["log"])
         value, fall = weighting.centre(model, grid, None)
-    rise, left, right = jnp.diff(value), -_SPACING * fall[:-1], -_SPACING * fall[1:]
+    rise, left, right = jnp.diff(value), -spacing * fall[:-1], -spacing * fall[1:]
     return jnp.stack([value[:-1], left, 3 * rise - 2 * left - right, left + right - 2 * rise], 1)
 
 
 @cache
-def _default_table(family: type) -> np.ndarray:
+def _default_table(family: type, split: int) -> np.ndarray:
     """The cubics at every size under the default prior: a constant of the programs that use it."""
 
     def table() -> Array:
         weighting = Weighting(jnp.asarray(1 / DEFAULT_DF), jnp.asarray(1.0))
-        return lax.map(lambda size: _cubics(weighting, family, size), _SIZES[family])
+        return lax.map(lambda size: _cubics(weighting, family, size, split), _SIZES[family])
 
     # Compiled ahead of time, it gives numbers although its caller is being traced.
     with jax.enable_x64(True):
@@ -89,7 +93,8 @@ class CountEquations(Problem):
             return equations
         if not default:
             return equations.replace(table=_cubics(equations.weighting, kind, theta))
-        table = jnp.asarray(_default_table(kind).astype(rate.dtype))
+        # Few trials bend the centre more sharply than any count does.
+        table = jnp.asarray(_default_table(kind, 2 if by_row else 1).astype(rate.dtype))
         if kind is Poisson:
             return equations.replace(table=table[0])
         weight = 1 if rows.weights is None else rows.mask(rows.weights, 1)
@@ -110,7 +115,8 @@ class CountEquations(Problem):
             odds = Curve(*map(jnp.subtract, m, model.link.log_complement(predictor)))
             m = Curve(*(jnp.where(odds.value > 0, -part, part) for part in odds))
         log_count = m.value if weight is None else m.value + log(weight)
-        place = jnp.clip((log_count - _FIRST) / _SPACING, 0, _KNOTS - 1.001)
+        spacing = _SPACING * _INTERVALS / table.shape[-2]
+        place = jnp.clip((log_count - _FIRST) / spacing, 0, table.shape[-2] - 0.001)
         interval, t = place.astype(jnp.int32), place - jnp.floor(place)
         if self.neighbours is None:
             a, b, c, d = table[interval].T
@@ -118,7 +124,7 @@ class CountEquations(Problem):
             first, shares = self.neighbours
             parts = (s[:, None] * table[first + k, interval] for k, s in enumerate(shares))
             a, b, c, d = jnp.asarray(sum(parts)).T
-        value, rise = a + t * (b + t * (c + t * d)), (b + t * (2 * c + 3 * t * d)) / _SPACING
+        value, rise = a + t * (b + t * (c + t * d)), (b + t * (2 * c + 3 * t * d)) / spacing
         return value * m.slope, -rise * m.slope**2 - value * m.bend
 
     def local(self, eta: Array, coef: Array, nuisance: Array | None) -> Local:

@@ -11,7 +11,15 @@ from manyfit.core.loop import Local, Problem
 from manyfit.core.numerics import anywhere, divide, epsilon, total
 from manyfit.core.value import Value
 from manyfit.core.workspace import PLACEHOLDER, Rows
-from manyfit.models.families import FAMILIES, BaseFamily, Gamma, Gaussian, NegativeBinomial, Terms
+from manyfit.models.families import (
+    FAMILIES,
+    BaseFamily,
+    Gamma,
+    Gaussian,
+    InverseGaussian,
+    NegativeBinomial,
+    Terms,
+)
 from manyfit.models.links import LINKS, Link
 
 
@@ -84,6 +92,13 @@ class Likelihood(Problem):
         # Under separation the deviance vanishes, and cannot serve as the unit of progress.
         least_unit = jnp.minimum(size / rows.count, 1) if family.discrete else jnp.zeros_like(size)
         return Likelihood(model, rows, family.cache(y), size, least_unit)
+
+    @property
+    def reach(self) -> float:
+        concave = not self.model.restricted and not isinstance(
+            self.model.family, Gaussian | InverseGaussian
+        )
+        return math.inf if concave else super().reach
 
     def predictor(self, eta: Array) -> Array:
         """X @ coef with the offset added, and a valid value in rows that do not count."""

@@ -53,7 +53,7 @@ class Table:
 
 def figure(value: Any, digits: int = 4) -> str:
     """A number to ``digits`` significant digits, without an exponent unless it is extreme."""
-    if isinstance(value, Integral):
+    if type(value) is not float and isinstance(value, Integral):
         return str(value)
     if math.isnan(value):
         return ""
@@ -67,9 +67,11 @@ def figure(value: Any, digits: int = 4) -> str:
 
 def printable(text: object) -> str:
     """One line, with terminal escapes and other invisible controls spelt out."""
+    if (text := str(text)).isprintable():
+        return text
     return "".join(
         ascii(c)[1:-1] if unicodedata.category(c) in ("Cc", "Cf", "Cs", "Zl", "Zp") else c
-        for c in re.sub(r"[\t\r\n]+", " ", str(text))
+        for c in re.sub(r"[\t\r\n]+", " ", text)
     )
 
 
@@ -115,7 +117,10 @@ def latex_text(text: str) -> str:
 
 
 def _is_number(entry: Any) -> bool:
-    return isinstance(entry, Number | Real) and not isinstance(entry, bool)
+    # The abstract class is slow to test for, and a table by group has millions of entries.
+    return type(entry) is float or (
+        not isinstance(entry, str | bool) and isinstance(entry, Number | Real)
+    )
 
 
 def _flush_right(table: Table) -> list[bool]:
