@@ -11,4 +11,4 @@ def report(work, measured, target=None, at_most=False):
     if target is not None:
         met = measured <= target if at_most else measured >= target
         verdict = f"target {'≤' if at_most else '≥'} {target:g}×  {'met' if met else 'MISSED'}"
-    print(f"{work:<62}{measured:>9,.2f}×  {verdict}", flush=True)
+    print(f"{work:<64}{measured:>9,.2f}×  {verdict}", flush=True)

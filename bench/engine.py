@@ -34,12 +34,29 @@ def single_fit():
 
 
 def scaling():
-    def time(count, n):
-        x, y = workload("gamma", count, n, 4)
+    def time(count, n, p):
+        x, y = workload("gamma", count, n, p)
         return seconds(lambda: mf.fit(GAMMA, x, y), 3)
 
-    report("time at ten times the batch", time(200_000, 100) / time(20_000, 100))
-    report("time at n = 10,000 over n = 1,000", time(1000, 10_000) / time(1000, 1000))
+    report("time at ten times the batch", time(200_000, 100, 4) / time(20_000, 100, 4))
+    for count, n, p in (10_000, 100, 4), (500, 1000, 10), (100, 2000, 30), (20, 100_000, 4):
+        report(f"time at ten times n = {n:,}, p = {p}", time(count, 10 * n, p) / time(count, n, p))
+
+
+def memory():
+    script = """
+import resource, sys, manyfit as mf
+from manyfit.benchmark.workload import workload
+mf.fit(mf.IWLS("gamma"), *workload("gamma", 1, int(sys.argv[1]), 4))
+print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
+"""
+    base, one, ten = (
+        int(subprocess.check_output([sys.executable, "-c", script, str(n)]))
+        for n in (10**4, 10**6, 10**7)
+    )
+    report(
+        "peak memory beyond a small fit's, at ten times n = 1,000,000", (ten - base) / (one - base)
+    )
 
 
 def float32():
@@ -65,5 +82,6 @@ def import_time():
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore", mf.FitWarning)
-    for benchmark in (separated_batch, single_fit, scaling, float32, import_time):
+    # A child's peak memory starts from its parent's size, so that comes first.
+    for benchmark in (memory, separated_batch, single_fit, scaling, float32, import_time):
         benchmark()

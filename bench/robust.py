@@ -1,4 +1,4 @@
-"""The robust, ridge and shrinkage estimators beside their peers, and as multiples of IWLS.
+"""The robust and ridge estimators beside their peers.
 
 Usage: python bench/robust.py [NxP]. The default shape is 100x4. One core, float64, NumPy in and
 out. The peers' times include no status, and only statsmodels' include standard errors.
@@ -22,19 +22,19 @@ from manyfit.benchmark.workload import elapsed, workload
 
 n, p = map(int, (sys.argv[1] if len(sys.argv) > 1 else "100x4").split("x"))
 count, few = max(32, 2**21 // (n * p)), max(2, 3000 // n)
-x, positive = workload("gamma", count, n, p)
+x, _ = workload("gamma", count, n, p)
 y = x.sum(axis=2) + np.random.default_rng(1).standard_t(3, (count, n))
 sklearn.set_config(assume_finite=True, skip_parameter_validation=True)
 warnings.filterwarnings("ignore", "Maximum number of iterations")  # QuantReg's
 K = 0.1
 
 
-def ours(name, estimator, response):
+def ours(name, estimator):
     """Seconds per fit, and the coefficients."""
     fits = []
 
     def work():
-        fits.append(mf.fit(estimator, x, response, threads=1))
+        fits.append(mf.fit(estimator, x, y, threads=1))
 
     first = elapsed(work)
     each = min(elapsed(work) for _ in range(3))
@@ -67,7 +67,7 @@ def quant_reg(x, y):
 
 
 def versus(name, estimator, peers, arguments, target, tolerance):
-    each, coef = ours(name, estimator, y)
+    each, coef = ours(name, estimator)
     for peer, fit in peers.items():
 
         def loop(fit=fit):
@@ -91,13 +91,3 @@ for psi, norm in {"huber": norms.HuberT(), "bisquare": norms.TukeyBiweight()}.it
 versus("Ridge", mf.Ridge(K), {"scikit-learn": ridge}, scaled, headline, 1e-9)
 lad_peers = {"scikit-learn": quantile_regressor, "statsmodels' QuantReg": quant_reg}
 versus("LAD", mf.LAD(), lad_peers, plain, 2, 0.05)  # QuantReg only approaches the minimum
-
-iwls, _ = ours("IWLS, gamma", mf.IWLS("gamma"), positive)
-for name, estimator, response in [
-    ("Ridge by GCV", mf.Ridge("gcv"), y),
-    ("WeightedRidge", mf.WeightedRidge(), y),
-    ("RidgeM", mf.RidgeM(), y),
-    ("GLMRidge", mf.GLMRidge("gamma"), positive),
-    ("PenalisedGLM", mf.PenalisedGLM("gamma", k=K), positive),
-]:
-    report(f"{name}: time as a multiple of IWLS's", ours(name, estimator, response)[0] / iwls)

@@ -1,7 +1,7 @@
 """Keep BLAS to one thread while ours run.
 
 JAX borrows SciPy's LAPACK, and studies are summarised by NumPy. After any call of moderate size
-their idle threads spin, and on two cores that made a study slower than on one.
+their idle threads spin, which can make two cores slower than one.
 """
 
 import threading

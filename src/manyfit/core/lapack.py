@@ -6,6 +6,7 @@ done. Programs run on that same pool, so when all its threads do this at once, t
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
@@ -33,13 +34,14 @@ def _largest_batch(jaxpr: Jaxpr) -> int:
     return most
 
 
-def _width(count: int, work: float) -> int:
-    """The most of ``count`` items, each of that much work, that can go in equal safe groups."""
+def _width(batched: Callable[[Any], Any], rows: Any) -> int:
+    """The most rows that can go to ``batched`` in equal safe groups."""
+    count = len(jax.tree.leaves(rows)[0])
     if jax.default_backend() != "cpu":
         return count
-    return max(
-        k for k in range(1, count + 1) if k == 1 or (count % k == 0 and k * work < _MOST_WORK)
-    )
+    work = _largest_batch(jax.make_jaxpr(batched)(rows).jaxpr)
+    safe = (k for k in range(count, 1, -1) if count % k == 0 and k * work < _MOST_WORK * count)
+    return next(safe, min(count, 1))
 
 
 def _in_groups(function: Callable[[Any], Any], rows: Any, width: int) -> Any:
@@ -52,19 +54,21 @@ def _in_groups(function: Callable[[Any], Any], rows: Any, width: int) -> Any:
 
 def safe_vmap(function: Callable[[Any], Any], rows: Any, axis_name: str | None = None) -> Any:
     """``vmap(function)(rows)``, in narrower groups if any code in it, a user's too, needs them."""
-    batched = jax.jit(jax.vmap(function, axis_name=axis_name))
-    count = len(jax.tree.leaves(rows)[0])
-    work = _largest_batch(batched.trace(rows).jaxpr.jaxpr)
-    return _in_groups(batched, rows, _width(count, work / count))
+    batched = jax.jit(jax.vmap(function, axis_name=axis_name))  # so that it is traced only once
+    return _in_groups(batched, rows, _width(batched, rows))
 
 
-def self_grouping(function: Callable[[Array], Array], work: int) -> Callable[[Array], Array]:
+def self_grouping(function: Callable[[Array], Any]) -> Callable[[Array], Any]:
     """``function``, made to group its own calls under vmap, so that its caller can stay wide."""
     wrapped = custom_vmap(function)
 
     @wrapped.def_vmap
-    def batched(count: int, _: Any, matrices: Array) -> tuple[Array, bool]:
-        width = _width(count, work)
-        return _in_groups(self_grouping(jax.vmap(function), width * work), matrices, width), True
+    def batched(count: int, _: Any, matrices: Array) -> tuple[Any, Any]:
+        width = _width(jax.vmap(function), matrices)
+        results = _in_groups(self_grouping(jax.vmap(function)), matrices, width)
+        return results, jax.tree.map(lambda _: True, results)
 
-    return wrapped
+    # A custom vmap has no reverse derivative.
+    differentiable = jax.custom_jvp(lambda matrix: wrapped(matrix))
+    differentiable.defjvp(partial(jax.jvp, function))
+    return differentiable

@@ -27,7 +27,8 @@ def invert(matrix: Array) -> tuple[Array, Array]:
     p = matrix.shape[0]
     diagonal = jnp.diagonal(matrix)
     if p > _MOST_SWEPT:
-        inverse = _library_inverse(matrix)
+        root = _inverse_root(matrix)
+        inverse = dot(_transposed(root), root)
     else:
         # A CPU compiles a loop far sooner than its unrolling. A GPU would launch every turn of it.
         inverse = -lax.fori_loop(0, p, _sweep, matrix, unroll=jax.default_backend() != "cpu")
@@ -37,17 +38,10 @@ def invert(matrix: Array) -> tuple[Array, Array]:
     return inverse, jnp.all((diagonal > 0) & (inflation < 1 / rounding(matrix)))
 
 
-@jax.custom_jvp
-def _library_inverse(matrix: Array) -> Array:
-    def inverse_root(matrix: Array) -> Array:
-        low = lax.linalg.cholesky(matrix, symmetrize_input=False)
-        return solve_triangular(low, jnp.eye(len(matrix), dtype=matrix.dtype), lower=True)
-
-    root = self_grouping(inverse_root, len(matrix) ** 3)(matrix)
-    return dot(_transposed(root), root)
-
-
-_library_inverse.defjvps(lambda tangent, inverse, _: -dot(inverse, dot(tangent, inverse)))
+@self_grouping
+def _inverse_root(matrix: Array) -> Array:
+    low = lax.linalg.cholesky(matrix, symmetrize_input=False)
+    return solve_triangular(low, jnp.eye(len(matrix), dtype=matrix.dtype), lower=True)
 
 
 def _transposed(matrix: Array) -> Array:
@@ -93,9 +87,8 @@ class Design(Value):
             high, low = np.tril_indices(p)
             products = x.T[high] * x.T[low]
         wide = p >= _LEAST_HALVED and jax.default_backend() == "cpu"
-        return Design(
-            x, _transposed(x), products, x[:, : p // 8 * 4 + 4] if wide else None, shared, careful
-        )
+        half = x[:, : p // 8 * 4 + 4] if wide else None  # a whole number of vectors
+        return Design(x, _transposed(x), products, half, shared, careful)
 
     @property
     def ones(self) -> Array:
@@ -124,7 +117,7 @@ class Design(Value):
             packed = _fused_products(self.columns, self.ones if weights is None else weights)
         else:
             if weights is None and self.half is not None:
-                weights = self.ones
+                weights = self.ones  # halving copies X anyway
             # A weighted copy of a shared X for each of a wide tile would flood the cache.
             in_turn = self.shared and weights is not None and jax.default_backend() == "cpu"
             dense = sequential_vmap(_dense_gram) if in_turn else _dense_gram

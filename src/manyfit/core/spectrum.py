@@ -4,6 +4,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from manyfit.core.lapack import self_grouping
 from manyfit.core.linalg import Factor
 from manyfit.core.numerics import dot, epsilon
 
@@ -19,7 +20,7 @@ def inverse_spectrum(factor: Factor, scale: Array) -> tuple[Array, Array]:
     if factor.back is None:
         matrix = factor.inverse * jnp.outer(scale, scale)
         # LAPACK need not be given a failed fit's NaNs.
-        values, vectors = jnp.linalg.eigh(jnp.where(factor.positive, matrix, 0))
+        values, vectors = self_grouping(jnp.linalg.eigh)(jnp.where(factor.positive, matrix, 0))
         return values[::-1], vectors[:, ::-1]
     root = scale[:, None] * dot(factor.back, jnp.linalg.cholesky(factor.basis_inverse))
     values, vectors = _jacobi(root)

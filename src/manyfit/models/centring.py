@@ -59,7 +59,7 @@ def _default_table(family: type, split: int) -> np.ndarray:
         return lax.map(lambda size: _cubics(weighting, family, size, split), _SIZES[family])
 
     # Compiled ahead of time, it gives numbers although its caller is being traced.
-    with jax.enable_x64(True):
+    with jax.enable_x64(True), jax.disable_jit(False):
         return np.asarray(jax.jit(table).lower().compile()())
 
 
