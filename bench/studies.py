@@ -126,5 +126,6 @@ if __name__ == "__main__":
     parts = {"published": published, "cells": cells}
     longer = {"large": lambda folder: published(folder, full=True), "memory": memory}
     with tempfile.TemporaryDirectory() as scratch:
-        for name in sys.argv[1:] or parts:
+        # A child's peak memory starts from its parent's size, so that comes first.
+        for name in sorted(sys.argv[1:] or parts, key=lambda name: name != "memory"):
             (parts | longer)[name](Path(scratch))

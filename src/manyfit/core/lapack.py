@@ -60,7 +60,7 @@ def safe_vmap(function: Callable[[Any], Any], rows: Any, axis_name: str | None =
 
 def self_grouping(function: Callable[[Array], Any]) -> Callable[[Array], Any]:
     """``function``, made to group its own calls under vmap, so that its caller can stay wide."""
-    wrapped = custom_vmap(function)
+    wrapped = custom_vmap(lambda matrix: function(matrix))  # or it would trace default arguments
 
     @wrapped.def_vmap
     def batched(count: int, _: Any, matrices: Array) -> tuple[Any, Any]:
