@@ -28,7 +28,10 @@ ENVIRONMENT = os.environ | {
     "SLURM_ARRAY_TASK_COUNT": "1",
 }
 # What a fragment of a study file is completed with.
-BARE_STUDY = {"scenario": {"n": 30, "coef": [1, 2]}, "estimators": {"IWLS": {"family": "gaussian"}}}
+BARE_STUDY = {
+    "scenario": "[scenario]\nn = 30\ncoef = [1, 2]",
+    "estimators": "[estimators]\nIWLS = { family = 'gaussian' }",
+}
 
 every_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
@@ -78,14 +81,12 @@ def test_snippets_run(page, tmp_path):
 
 
 @every_page
-def test_study_files_run(page, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    Path("mine.py").write_text("def close(fit, truth):\n    return abs(fit.coef - truth) < 1\n")
+def test_study_files_run(page, tmp_path):
+    (tmp_path / "mine.py").write_text("def close(fit, truth):\n    return fit.coef - truth < 1\n")
     for text in (text for kind, text in blocks(page) if kind == "toml"):
-        settings = BARE_STUDY | tomllib.loads(text) | {"replications": 20}
-        if "target" in settings:
-            settings["target"]["relative"] = 0.2
-        assert len(mf.Study(**settings).run().summary("mean"))
+        missing = [table for name, table in BARE_STUDY.items() if name not in tomllib.loads(text)]
+        (tmp_path / "study.toml").write_text("\n".join([text, *missing]), encoding="utf-8")
+        assert len(mf.Study.load(tmp_path / "study.toml").run().summary("mean"))
 
 
 @every_page
