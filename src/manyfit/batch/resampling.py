@@ -13,6 +13,7 @@ from manyfit.batch.statistics import data_set_key, seed_words
 from manyfit.batch.transfer import Numbers
 from manyfit.core.data import Data, Fit
 from manyfit.core.estimator import Estimator, cast
+from manyfit.core.linalg import keeps_products
 from manyfit.core.loop import Solver
 from manyfit.core.status import first
 from manyfit.core.workspace import Workspace
@@ -51,6 +52,7 @@ def map_resamples(
     """``measure`` and status for each data set and each resample in ``numbers``."""
     (n, p), (shared, rows) = data.x.shape[-2:], split(data)
     shared_design = scheme.shares_design(kind_of(estimator))
+    copied = n if shared_design and keeps_products(n, p) else n * p
     estimator, words = cast(estimator, np.float64), seed_words(seed)
     fit = jax.tree.map(np.asarray, fit.replace(cov=None, weights=None))
 
@@ -64,7 +66,7 @@ def map_resamples(
                 estimator, scheme, measure, words, np.uint32(i), shared | own_rows, own_fit
             ),
             np.arange(numbers.start, numbers.stop, dtype=np.uint32),
-            row_numbers=estimator.workload(n, p) + p * p + (n if shared_design else n * p),
+            row_numbers=estimator.workload(n, p) + p * p + copied,
             shared_design=shared_design,
             threads=threads,
         )

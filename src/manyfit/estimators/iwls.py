@@ -13,8 +13,9 @@ from manyfit.core.loop import Solution, minimise
 from manyfit.core.numerics import anywhere, epsilon, total
 from manyfit.core.status import DEFERRED, DOUBTFUL, Status, first, when
 from manyfit.core.workspace import Workspace
+from manyfit.estimators.ols import least_squares
 from manyfit.estimators.starts import pilot, start
-from manyfit.models.counts import ThetaLikelihood, log_factorial_rest
+from manyfit.models.counts import ThetaLikelihood, saturated_log_mass
 from manyfit.models.families import BaseFamily, Poisson, Terms
 from manyfit.models.glm import Likelihood, Model, pearson_squares
 from manyfit.models.links import Link
@@ -98,7 +99,7 @@ def maximum_likelihood(work: Workspace, model: Model) -> Maximum:
         return _with_theta(work, model)
     likelihood, _, status = work.share(pilot, model)
     if model.linear:
-        coef = work.regress_exactly(work.rows.minus_offset(work.rows.y))
+        coef = work.share(least_squares).coef
         solution = Solution(coef, None, jnp.zeros_like(coef), jnp.int32(1), jnp.int32(Status.OK))
     else:
         coef, retreat = start(work, model)
@@ -111,8 +112,7 @@ def maximum_likelihood(work: Workspace, model: Model) -> Maximum:
 def _with_theta(work: Workspace, model: Model) -> Maximum:
     """Maximise over the negative binomial's theta too, from the fit at its limit, the Poisson."""
     poisson = work.share(maximum_likelihood, model.replace(family=Poisson()))
-    rows = work.rows
-    problem = ThetaLikelihood(poisson.likelihood, log_factorial_rest(rows.y))
+    rows, problem = work.rows, ThetaLikelihood(poisson.likelihood)
     mu = model.link.inverse(poisson.likelihood.predictor(work.design.predict(poisson.coef)))
     # The moment estimate of 1/theta has the sign of the likelihood's slope at the Poisson fit.
     excess = rows.mean((rows.y - mu) ** 2 - rows.y) / rows.mean(mu**2)
@@ -124,7 +124,7 @@ def _with_theta(work: Workspace, model: Model) -> Maximum:
     log_theta, eta = jnp.asarray(solution.nuisance), work.design.predict(solution.coef)
     profile = problem.profile(eta, log_theta)
     # Even if the slope there is negative a higher maximum can lie inside, so the search decides.
-    limit = total(poisson.terms.loss + rows.weigh(problem.rest))
+    limit = total(poisson.terms.loss - rows.weigh(saturated_log_mass(Poisson(), rows.y)))
     no_better = (solution.status == Status.OK) & (excess <= 0) & (profile.value >= limit)
     unbounded = when(problem.poisson_like(eta, log_theta) | no_better, Status.NO_FINITE_MLE)
     best = examine(work, problem.at(log_theta), solution, first(poisson.status, unbounded))

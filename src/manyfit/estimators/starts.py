@@ -59,7 +59,7 @@ def start(work: Workspace, model: Model) -> tuple[Array, Array]:
 def _unbiased(work: Workspace, likelihood: Likelihood, pilot: Array, level: Array) -> Array:
     """The mean of log y lies below the log of the mean. Closing that gap saves a Newton step.
 
-    For counts it narrows as the mean grows, so the pilot's slopes are stretched as well, by a
+    For the Poisson it narrows as the mean grows, so the pilot's slopes are stretched as well, by a
     Newton step in that one direction.
     """
     eta = work.design.predict(pilot)

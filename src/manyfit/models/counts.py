@@ -30,8 +30,8 @@ def log_factorial_rest(x: Array) -> Array:
 
 
 @jax.jit
-def _rest_curve(x: Array) -> Curve:
-    """``log_factorial_rest`` of a positive number, with its derivatives."""
+def _rest_slopes(x: Array) -> tuple[Array, Array]:
+    """The first two derivatives of ``log_factorial_rest``, at a positive number."""
     small = x < 8
     w = 1 / jnp.where(small, x + 8, x)
     slope = w / 2 - w * w * polynomial(w * w, [(2 * k + 1) * c for k, c in enumerate(_STIRLING)])
@@ -44,7 +44,7 @@ def _rest_curve(x: Array) -> Curve:
     once, twice = once / whole, twice / whole
     slope += jnp.where(small, log1p(8 / near) - once, 0)
     bend += jnp.where(small, once**2 - twice - 8 * w / near, 0)
-    return Curve(log_factorial_rest(x), slope, bend)
+    return slope, bend
 
 
 def saturated_log_mass(family: Any, count: Array, weight: Any = 1.0) -> Array:
@@ -65,7 +65,6 @@ class ThetaLikelihood(Problem):
     """The negative binomial likelihood in the coefficients and log theta."""
 
     likelihood: Likelihood
-    rest: Array  # log_factorial_rest of the responses
 
     def at(self, log_theta: Array) -> Likelihood:
         model = self.likelihood.model.replace(family=NegativeBinomial(jnp.exp(log_theta)))
@@ -78,14 +77,14 @@ class ThetaLikelihood(Problem):
         """
         fixed, theta = self.at(log_theta), jnp.exp(log_theta)
         y, mu = fixed.rows.y, fixed.model.link.inverse(fixed.predictor(eta))
-        own, shared = _rest_curve(y + theta), _rest_curve(theta)
+        family, weigh = NegativeBinomial(theta), fixed.rows.weigh
+        (own_slope, own_bend), (shared_slope, shared_bend) = map(_rest_slopes, (y + theta, theta))
         gap, share = (y - mu) / (mu + theta), y / (y + theta)
-        value = shared.value - own.value + log1p(y / theta) + self.rest
-        slope = exp_remainder(-NegativeBinomial(theta).log_growth(y, mu), 1 + gap)
-        slope = theta * (slope + shared.slope - own.slope) - share
-        bend = theta**2 * (shared.bend - own.bend - gap**2 / (y + theta)) + share * (2 - share)
-        value, slope, bend = (total(fixed.rows.weigh(part)) for part in (value, slope, bend))
-        return Curve(value + total(fixed.terms(eta).loss), slope, bend + slope)
+        slope = exp_remainder(-family.log_growth(y, mu), 1 + gap)
+        slope = total(weigh(theta * (slope + shared_slope - own_slope) - share))
+        bend = theta**2 * (shared_bend - own_bend - gap**2 / (y + theta)) + share * (2 - share)
+        value = total(fixed.terms(eta).loss - weigh(saturated_log_mass(family, y)))
+        return Curve(value, slope, total(weigh(bend)) + slope)
 
     def local(self, eta: Array, coef: Array, nuisance: Array | None) -> Local:
         assert nuisance is not None

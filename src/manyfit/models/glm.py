@@ -11,15 +11,7 @@ from manyfit.core.loop import Local, Problem
 from manyfit.core.numerics import anywhere, divide, epsilon, total
 from manyfit.core.value import Value
 from manyfit.core.workspace import PLACEHOLDER, Rows
-from manyfit.models.families import (
-    FAMILIES,
-    BaseFamily,
-    Gamma,
-    Gaussian,
-    InverseGaussian,
-    NegativeBinomial,
-    Terms,
-)
+from manyfit.models.families import FAMILIES, BaseFamily, Gamma, Gaussian, NegativeBinomial, Terms
 from manyfit.models.links import LINKS, Link
 
 
@@ -95,10 +87,9 @@ class Likelihood(Problem):
 
     @property
     def reach(self) -> float:
-        concave = not self.model.restricted and not isinstance(
-            self.model.family, Gaussian | InverseGaussian
-        )
-        return math.inf if concave else super().reach
+        family = self.model.family
+        one_maximum = (family.discrete or isinstance(family, Gamma)) and not self.model.restricted
+        return math.inf if one_maximum else super().reach
 
     def predictor(self, eta: Array) -> Array:
         """X @ coef with the offset added, and a valid value in rows that do not count."""
