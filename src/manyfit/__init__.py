@@ -2,7 +2,11 @@
 
 import lazy_loader
 
+from manyfit.core.forking import watch_for_forks
+
 __version__ = "0.2.0"
 
 # The public names are listed once, in __init__.pyi, where type checkers read them too.
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+
+watch_for_forks()

@@ -27,7 +27,7 @@ def compare(*results: Any, level: float = 0.95, cov: str = "model") -> Compariso
     for name, result in named.items():
         if not result._alone:
             raise ValueError(f"compare shows one data set, but {name} is a batch.")
-        own, first = (np.asarray(each._data.unchecked.y, float) for each in (result, listed[0]))
+        own, first = (np.asarray(each._data.data.y, float) for each in (result, listed[0]))
         if not np.array_equal(own, first, equal_nan=True):
             raise ValueError(
                 f"{name} and {names[0]} were fitted to different responses or rows, so their "

@@ -8,6 +8,7 @@ import numpy as np
 from manyfit import inference
 from manyfit.api.inference import Inference
 from manyfit.core.checks import check_count
+from manyfit.core.limits import MOST_BINS, MOST_RESAMPLES
 from manyfit.estimators.bayes import group_codes
 from manyfit.inference.distributions import Test
 from manyfit.scenarios import analyses
@@ -50,6 +51,7 @@ class Diagnostics(Inference):
         settings: dict[str, Any] = {"center": center, "residuals": residuals, "seed": seed}
         if groups is None or isinstance(groups, Integral):
             return self._compute(inference.levene, groups=groups, **settings)
+        self._check_index(groups=groups)
         labels, kept = np.asarray(groups), self.labels.rows
         n = self._data.unchecked.x.shape[-2]
         whole = n + self.labels.dropped
@@ -84,7 +86,7 @@ class Diagnostics(Inference):
         return self._simulated(analyses.chi_square_test, bins=bins, resamples=resamples, seed=seed)
 
     def _simulated(self, test: Any, **settings: Any) -> Test:
-        check_count("resamples", settings["resamples"], least=1)
-        check_count("bins", settings.get("bins"), least=2, words=[None])
+        check_count("resamples", settings["resamples"], least=1, most=MOST_RESAMPLES)
+        check_count("bins", settings.get("bins"), least=2, words=[None], most=MOST_BINS)
         more = analyses.working_numbers(self.estimator, *self._data.unchecked.x.shape[-2:])
         return self._compute(test, more_numbers=more, **settings)

@@ -8,12 +8,14 @@ from typing import Any
 import jax
 
 from manyfit.api.labels import Labels
-from manyfit.batch.arrays import Snapshot, batch_size
+from manyfit.batch.arrays import batch_size
 from manyfit.batch.fitting import fit_batch
 from manyfit.batch.layout import engine_settings
+from manyfit.batch.snapshot import Snapshot, with_own_settings
 from manyfit.batch.statistics import map_statistic
 from manyfit.core.data import Fit
 from manyfit.core.estimator import Estimator
+from manyfit.core.indexes import axes_of, shared_index
 from manyfit.core.status import Status
 from manyfit.inference.fitted import Missing
 
@@ -33,7 +35,8 @@ class Estimates:
         self.labels = labels or numbered
         if len(self.labels.terms) != len(numbered.terms):  # a likelihood with its own parameters
             self.labels = replace(self.labels, terms=numbered.terms)
-        self.estimator = estimator
+        self.estimator = with_own_settings(estimator)
+        self._index: Any = None  # of the rows as given, if they came from pandas
         self._data, self._fit, self._options = data, fit, options
         self._alone = batch_size(data.unchecked) is None
         self._overviews: dict[str, dict[str, Any]] = {}
@@ -45,6 +48,14 @@ class Estimates:
 
     def _shown(self, batched: Any) -> Any:
         return jax.tree.map(lambda array: array[0], batched) if self._alone else batched
+
+    def _check_index(self, **per_row: Any) -> None:
+        """Values for the rows of the data as given, or for just those that a formula used."""
+        for name, value in per_row.items():
+            index, axes, used = self._index, axes_of(value), self.labels.rows
+            if index is not None and used is not None and axes and len(axes[-1]) != len(index):
+                index = index[used]
+            shared_index(index, {name: value}, "the fitted data")
 
     def __getattr__(self, name: str) -> Any:
         try:

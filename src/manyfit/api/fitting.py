@@ -4,10 +4,13 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, overload
 
 from manyfit.api.result import Result, warn_of_failures
-from manyfit.batch.arrays import Snapshot, batch_size, checked
+from manyfit.batch.arrays import batch_size, checked
 from manyfit.batch.fitting import check_options, fit_batch, ready
 from manyfit.batch.layout import engine_settings
-from manyfit.core.estimator import Estimator
+from manyfit.batch.snapshot import Snapshot
+from manyfit.core.data import Data
+from manyfit.core.estimator import Estimator, per_row
+from manyfit.core.indexes import index_of, shared_index
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -57,11 +60,13 @@ def fit(  # type: ignore[misc]
         if data is None:
             data, y = y, None
     if formula is None and data is None and by is None and X is not None and y is not None:
+        index = shared_index(index_of(X), per_row(estimator, Data(X, y, weights, offset)))
         with engine_settings():
             estimator, arrays = ready(estimator, checked(X, y, weights, offset, on_device))
             small = (batch_size(arrays) or 1) * arrays.x.shape[-1] ** 2 <= _MOST_COVARIANCES_KEPT
             fitted = fit_batch(estimator, arrays, with_cov=small, **options)
-            result = Result(estimator, Snapshot(arrays), fitted, options)
+            result = Result(estimator, Snapshot(arrays, threads), fitted, options)
+        result._index = index
         warn_of_failures(result.status)
         return result
     if not isinstance(formula, str) or data is None or X is not None or y is not None:
@@ -74,7 +79,9 @@ def fit(  # type: ignore[misc]
 
     frame = model_frame(estimator, formula, data, weights, offset, by)
     if by is None:
-        return fit_frame(estimator, frame, options)
+        result = fit_frame(estimator, frame, options)
+        result._index = index_of(data)
+        return result
     from manyfit.api.groups import fit_groups
 
     return fit_groups(estimator, frame, options, 0.95 if level is None else level)

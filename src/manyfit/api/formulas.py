@@ -8,12 +8,13 @@ import numpy as np
 
 from manyfit.api.labels import Labels
 from manyfit.api.result import FitWarning, Result
-from manyfit.batch.arrays import Snapshot
 from manyfit.batch.fitting import fit_batch, ready
 from manyfit.batch.layout import engine_settings
+from manyfit.batch.snapshot import Snapshot
 from manyfit.core.data import Data
 from manyfit.core.estimator import Estimator
 from manyfit.core.status import Status
+from manyfit.core.text import printable
 from manyfit.frames.causes import explain, too_few
 from manyfit.frames.expressions import caller_namespace
 from manyfit.frames.model import ModelFrame
@@ -92,5 +93,7 @@ def fit_frame(estimator: Estimator, frame: ModelFrame, options: dict[str, Any]) 
         labels = Labels(terms, response, frame.dropped, rows, frame.encoder, frame.formula, cause)
         result = Result(estimator, Snapshot(data), fitted, options, labels)
     if cause:
-        warnings.warn(f"The fit failed with {status.name}: {cause}.", FitWarning, stacklevel=3)
+        warnings.warn(
+            f"The fit failed with {status.name}: {printable(cause)}.", FitWarning, stacklevel=3
+        )
     return result

@@ -10,6 +10,7 @@ from manyfit.api.estimates import Estimates
 from manyfit.batch.arrays import as_numbers
 from manyfit.batch.transfer import Numbers
 from manyfit.core.checks import check_choice
+from manyfit.core.indexes import index_of, shared_index
 from manyfit.inference.covariance import COVARIANCES
 from manyfit.inference.distributions import Test, check_level
 from manyfit.inference.hypotheses import restrictions
@@ -132,7 +133,10 @@ class Inference(Estimates):
         data = self._data.unchecked
         rows, p = data.x.shape[-2:]
         parts = {}
-        if new is not None:
+        if new is None:
+            self._check_index(offset=offset)
+        else:
+            shared_index(index_of(new), {"offset": offset}, "new")
             if self.labels.encode is not None and not _is_array(new):
                 new, encoded = self.labels.encode(new)
                 if offset is not None and encoded is not None:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from manyfit.core.checks import check_choice, check_count
+from manyfit.core.limits import MOST_DRAWN
 from manyfit.scenarios.base import check_range
 from manyfit.study.binding import Binder, Setup, key_from
 from manyfit.study.definition import Definition, Point
@@ -18,6 +19,7 @@ _probit = NormalDist().inv_cdf
 _SPREAD = 0.15  # the last trials lie this far on either side, where the probit is nearly straight
 _PILOT = 2000
 _MOST_ROUNDS = 30
+_MOST_REPLICATIONS = 10**8
 
 
 class Trial(NamedTuple):
@@ -112,9 +114,9 @@ def sample_size(
     is done where it is known to hold.
     """
     check_range("power", power, 0.01, 0.9999)
-    check_count("replications", replications, least=300)
-    check_count("least", least, least=2, words=[None])
-    check_count("most", most, least=(least or 2) + 2)
+    check_count("replications", replications, least=300, most=_MOST_REPLICATIONS)
+    check_count("least", least, least=2, words=[None], most=MOST_DRAWN)
+    check_count("most", most, least=(least or 2) + 2, most=MOST_DRAWN)
     start = min(max(100, least or 0), most)
     study = Definition(
         scenario,

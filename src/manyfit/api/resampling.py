@@ -15,6 +15,7 @@ from manyfit.batch.resampling import map_resamples
 from manyfit.core.checks import check_choice, check_count, choose
 from manyfit.core.data import Fit
 from manyfit.core.estimator import Estimator
+from manyfit.core.limits import MOST_RESAMPLES
 from manyfit.core.status import Status
 from manyfit.core.value import Value
 from manyfit.inference import resampled
@@ -152,7 +153,7 @@ def bootstrap(
     place of the coefficients. Resamples without a fit are counted, warned of and left out.
     """
     scheme = choose("method", method, BOOTSTRAPS)
-    check_count("resamples", resamples, least=2)
+    check_count("resamples", resamples, least=2, most=MOST_RESAMPLES)
     check_count("seed", seed)
     if not (statistic is None or callable(statistic)):
         raise ValueError("statistic must be a function of a fit, such as lambda fit: fit.coef[1].")
@@ -181,7 +182,7 @@ def permutation_test(
     factor, or a list of those. One column can be tested against "greater" or "less". With
     ``cov="hc3"`` the test also holds its size, in large samples, when variances are unequal.
     """
-    check_count("resamples", resamples, least=1)
+    check_count("resamples", resamples, least=1, most=MOST_RESAMPLES)
     check_count("seed", seed)
     result, columns = _result(fit, data, options), None
     if terms is not None:

@@ -1,6 +1,7 @@
 """Studies as TOML files. A file that names a function runs that function's module as code."""
 
 import dataclasses
+import re
 import runpy
 import sys
 import tomllib
@@ -13,8 +14,13 @@ from typing import Any
 import numpy as np
 
 from manyfit.core.checks import check_choice, nearest
-from manyfit.study.definition import Definition
+from manyfit.study.definition import MOST_DEPTH, TOO_DEEP, Definition, check_depth
 from manyfit.study.settings import within
+
+_MOST_BYTES = 16_000_000
+# The parser's time and memory grow as the square of the parts in a dotted key, such as a.b.c.
+_KEY_PART = r"""[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+'"""
+_DEEP_KEY = re.compile(rf"(?:\.[ \t]*+(?:{_KEY_PART})[ \t]*+){{{MOST_DEPTH}}}")
 
 
 def built_in() -> dict[str, Path]:
@@ -37,14 +43,32 @@ def locate(study: str | Path) -> Path:
     )
 
 
-def read_table(path: Path) -> dict[str, Any]:
-    """The arguments of a ``Study``, with the functions and matrices that the file names."""
+def _parsed(path: Path) -> dict[str, Any]:
+    with open(path, "rb") as file:
+        content = file.read(_MOST_BYTES + 1)
+    if len(content) > _MOST_BYTES:
+        raise ValueError(
+            f"The limit for a study file is {_MOST_BYTES // 10**6} MB. "
+            "Put a large design in a data file of its own."
+        )
     try:
-        table = tomllib.loads(path.read_text("utf-8-sig"))
+        text = content.decode("utf-8-sig")
+        if _DEEP_KEY.search(text):
+            raise ValueError(TOO_DEEP)
+        table = tomllib.loads(text)
     except UnicodeError:
         raise ValueError("This is not UTF-8 text. Save it as UTF-8.") from None
     except tomllib.TOMLDecodeError as error:
         raise ValueError(f"This is not valid TOML: {error}.") from None
+    except RecursionError:
+        raise ValueError(TOO_DEEP) from None
+    check_depth(table)
+    return table
+
+
+def read_table(path: Path) -> dict[str, Any]:
+    """The arguments of a ``Study``, with the functions and matrices that the file names."""
+    table = _parsed(path)
     fields = [field.name for field in dataclasses.fields(Definition)]
     for key in table:
         check_choice("key", key, fields)

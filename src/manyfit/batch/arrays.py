@@ -7,9 +7,9 @@ import numpy as np
 
 from manyfit.batch.transfer import Numbers
 from manyfit.core.data import Data
+from manyfit.core.limits import check_memory
 
 _PER_ROW = ("y", "weights", "offset", "groups")
-_MOST_COPIED = 2**18
 
 
 def as_numbers(name: str, value: Any, keep_on_device: bool = False) -> Any:
@@ -61,10 +61,21 @@ def checked(x: Any, y: Any, weights: Any, offset: Any, keep_on_device: bool = Fa
         raise ValueError(f"The arrays hold different numbers of data sets: {counts}.")
     if 0 in sizes.values():
         raise ValueError(f"{next(iter(sizes))} holds no data sets.")
-    if "weights" in parts and (negative := parts["weights"] < 0).any():
+    count = max(sizes.values(), default=1)
+    check_memory(f"Keeping the estimates of {count:,} data sets", 8 * count * (2 * x.shape[-1] + 4))
+    check_memory(f"A design of {n:,} rows and {x.shape[-1]:,} columns", 8 * n * x.shape[-1])
+    if "weights" in parts:
+        _check_weights(parts["weights"])
+    return Data(x, **parts)
+
+
+def _check_weights(weights: Any) -> None:
+    # A batch on the host can be a broadcast or a memory map, too large to compare all at once.
+    if isinstance(weights, np.ndarray) and np.fmin.reduce(weights, axis=None, initial=0) == 0:
+        return
+    if (negative := weights < 0).any():
         place = ", ".join(map(str, np.argwhere(np.asarray(negative))[0]))
         raise ValueError(f"weights must not be negative, but weights[{place}] is.")
-    return Data(x, **parts)
 
 
 def batch_size(data: Data) -> int | None:
@@ -91,39 +102,3 @@ def split(data: Data) -> tuple[dict[str, Any], dict[str, Any]]:
             part = part[None] if alone else part
             side[name] = part if name == "groups" else Numbers(part)
     return shared, rows
-
-
-class Snapshot:
-    """The data behind a result, for whatever is computed from them later.
-
-    A caller may reuse its arrays. Small ones are therefore copied. Copying a large batch would
-    cost as much as fitting it, so a sample of its values is kept, to notice that they changed.
-    """
-
-    def __init__(self, data: Data) -> None:
-        def keep(array: Any) -> Any:
-            return (
-                array.copy()
-                if isinstance(array, np.ndarray) and array.size <= _MOST_COPIED
-                else array
-            )
-
-        self.unchecked: Data = jax.tree.map(keep, data)
-        self._sample = self._sampled()
-
-    def _sampled(self) -> list[bytes]:
-        large = [
-            a
-            for a in jax.tree.leaves(self.unchecked)
-            if isinstance(a, np.ndarray) and a.size > _MOST_COPIED
-        ]
-        return [a.flat[np.linspace(0, a.size - 1, 2039).astype(int)].tobytes() for a in large]
-
-    @property
-    def data(self) -> Data:
-        if self._sampled() != self._sample:
-            raise ValueError(
-                "The arrays given to fit have been changed since, so nothing more can be computed "
-                "from this result. Ask before reusing them, or pass copies."
-            )
-        return self.unchecked

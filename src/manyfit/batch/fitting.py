@@ -7,9 +7,10 @@ from jax import Array
 
 from manyfit.batch.arrays import batch_size, split
 from manyfit.batch.engine import Task, map_rows
-from manyfit.core.checks import check_choice
+from manyfit.core.checks import check_choice, check_count
 from manyfit.core.data import Data, Fit
-from manyfit.core.estimator import Estimator, cast
+from manyfit.core.estimator import Estimator, cast, check_room
+from manyfit.core.limits import MOST_THREADS
 from manyfit.core.linalg import keeps_products
 from manyfit.core.loop import Solver
 from manyfit.core.workspace import Workspace
@@ -31,8 +32,7 @@ def check_options(
     """The options of ``map_rows`` that users can set."""
     name = dtype if isinstance(dtype, str) else np.dtype(dtype).name
     check_choice("dtype", name, ["float64", "float32"])
-    if threads is not None and not (isinstance(threads, int | np.integer) and threads > 0):
-        raise ValueError(f"threads must be a positive whole number, not {threads!r}.")
+    check_count("threads", threads, least=1, words=[None], most=MOST_THREADS)
     return {"dtype": np.dtype(name), "threads": threads, "on_device": on_device}
 
 
@@ -59,6 +59,7 @@ def fit_batch(
 ) -> Fit:
     """A ``Fit`` with a row per data set. ``options`` go to ``map_rows``."""
     n, p = data.x.shape[-2:]
+    check_room(estimator, n, p)
     shared, rows = split(data)
     copied = 0 if "x" in shared and keeps_products(n, p) else n * p
     return map_rows(

@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 import jax
 
 from manyfit.batch.blas import one_blas_thread
+from manyfit.core.forking import check_not_forked
+from manyfit.core.limits import MOST_THREADS
 
 _CPU_TILE_BYTES = 800_000  # a tile's working set should stay in a core's own cache
 _CPU_MOST_PER_TILE = 64
@@ -82,14 +84,17 @@ def cores() -> int:
     if setting is None:
         available = hasattr(os, "sched_getaffinity")
         return len(os.sched_getaffinity(0)) if available else os.cpu_count() or 1
-    if not setting.isdecimal() or int(setting) < 1:
-        raise ValueError(f"MANYFIT_THREADS must be a positive whole number, not {setting!r}.")
+    if not setting.isdecimal() or not 1 <= int(setting) <= MOST_THREADS:
+        raise ValueError(
+            f"MANYFIT_THREADS must be a whole number from 1 to {MOST_THREADS}, not {setting!r}."
+        )
     return int(setting)
 
 
 @contextmanager
 def engine_settings() -> Iterator[None]:
     """The settings our programs assume. They are put back, and JAX's are local to the thread."""
+    check_not_forked()
     with (
         jax.enable_x64(True),
         jax.numpy_dtype_promotion("standard"),

@@ -13,6 +13,7 @@ from manyfit.batch.statistics import data_set_key, seed_words
 from manyfit.batch.transfer import Numbers
 from manyfit.core.data import Data, Fit
 from manyfit.core.estimator import Estimator, cast
+from manyfit.core.limits import check_memory
 from manyfit.core.linalg import keeps_products
 from manyfit.core.loop import Solver
 from manyfit.core.status import first
@@ -51,6 +52,8 @@ def map_resamples(
 ) -> tuple[np.ndarray, np.ndarray]:
     """``measure`` and status for each data set and each resample in ``numbers``."""
     (n, p), (shared, rows) = data.x.shape[-2:], split(data)
+    count = len(fit.coef) * len(numbers)
+    check_memory(f"Keeping {count:,} resamples", 2 * 8 * count)  # they are stacked from parts
     shared_design = scheme.shares_design(kind_of(estimator))
     copied = n if shared_design and keeps_products(n, p) else n * p
     estimator, words = cast(estimator, np.float64), seed_words(seed)

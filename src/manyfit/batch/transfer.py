@@ -11,6 +11,7 @@ from jax import lax
 
 from manyfit.batch.layout import Layout
 from manyfit.core.estimator import unseen
+from manyfit.core.limits import check_memory
 from manyfit.core.value import Value, static
 
 _ALIGNMENT = 64  # JAX on a CPU reads an array in place only if it starts on such a boundary
@@ -147,6 +148,8 @@ class HostOutputs:
         leaves, self._structure = jax.tree.flatten(results)
         with self._lock:
             if self._arrays is None:
+                size = self._count * sum(a.nbytes // len(a) for a in leaves)
+                check_memory(f"Keeping {self._count:,} results of this size", size)
                 self._arrays = [np.empty((self._count, *a.shape[1:]), a.dtype) for a in leaves]
         for array, leaf in zip(self._arrays, leaves, strict=True):
             array[indexer(part)] = np.asarray(leaf)[: len(part)]

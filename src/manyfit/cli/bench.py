@@ -11,6 +11,7 @@ import typer
 from typer import Option
 
 from manyfit.core.checks import check_choice
+from manyfit.core.limits import check_memory
 
 
 def register(app: typer.Typer) -> None:
@@ -57,6 +58,8 @@ def bench(
         check_choice("precision", name, ["float64", "float32"])
     for estimator, (n, p) in product(chosen.values(), shapes):
         estimator.check(n, p)
+        count = max(batch or rates.default_batches(n, p))
+        check_memory(f"A batch of {count:,} data sets of {n:,} by {p:,}", 8 * count * n * (p + 3))
     if plot is not None:
         check_choice("file type", plot.suffix.lower(), [".png", ".pdf", ".svg"])
     for path in filter(None, (json, plot)):

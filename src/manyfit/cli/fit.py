@@ -57,10 +57,10 @@ def fit(
     from manyfit.api.groups import fit_groups
     from manyfit.batch.fitting import check_options
     from manyfit.cli import methods, output
+    from manyfit.core.text import printable
     from manyfit.frames.files import open_file
     from manyfit.inference.covariance import COVARIANCES
     from manyfit.inference.distributions import check_level
-    from manyfit.report.tables import printable
 
     check_choice("format", format := format.lower(), output.FORMATS)
     check_choice("cov", cov := cov.lower(), COVARIANCES)

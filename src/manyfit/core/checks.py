@@ -53,12 +53,18 @@ def check_number(
 
 
 def check_count(
-    argument: str, value: Any, least: int = 0, words: Iterable[str | None] = ()
+    argument: str,
+    value: Any,
+    least: int = 0,
+    words: Iterable[str | None] = (),
+    most: int | None = None,
 ) -> None:
-    """Require a whole number of at least ``least``, or one of ``words``."""
+    """Require a whole number from ``least`` to ``most``, or one of ``words``."""
     words = list(words)
     if isinstance(value, str | None) and value in words:
         return
     if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < least:
         allowed = " or ".join([f"a whole number of at least {least}", *map(repr, words)])
         raise ValueError(f"{argument} must be {allowed}, not {value!r}.")
+    if most is not None and value > most:
+        raise ValueError(f"{argument} is {value:,}, and the limit is {most:,}.")

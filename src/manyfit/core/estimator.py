@@ -1,5 +1,6 @@
 """What every estimator is: a frozen value with one pure ``fit``."""
 
+import math
 from contextlib import nullcontext
 from typing import Any, Self, TypeVar
 
@@ -9,6 +10,9 @@ import numpy as np
 from jax import Array, lax
 
 from manyfit.core.data import Data, Fit
+from manyfit.core.forking import check_not_forked
+from manyfit.core.indexes import index_of, shared_index
+from manyfit.core.limits import check_memory
 from manyfit.core.loop import Solver
 from manyfit.core.programs import make_room
 from manyfit.core.status import DOUBTFUL, Status, first, when
@@ -80,14 +84,30 @@ class Estimator(Value):
 
 def traceable(estimator: Estimator, data: Data) -> tuple[Estimator, Data]:
     """Check one data set and its estimator, and give all their numbers the data's precision."""
+    check_not_forked()
+    shared_index(index_of(data.x), per_row(estimator, data), "x")
+    check_memory("The design", 8 * math.prod(getattr(data.x, "shape", ())))
     parts = vars(data).values()
     data = Data(*(None if part is None else jnp.asarray(unseen(part)) for part in parts))
     check_shapes(data)
     estimator.check(*data.x.shape)
+    check_room(estimator, *data.x.shape)
     estimator, data = estimator.prepare(data)
     dtype = jnp.result_type(data.x, data.y, float)
     numbers = cast(data.replace(groups=None), dtype)
     return cast(estimator, dtype), numbers.replace(groups=data.groups)
+
+
+def per_row(estimator: Estimator, data: Data) -> dict[str, Any]:
+    """Whatever the caller gave with a value for each row of x, by name."""
+    groups = getattr(estimator, "groups", None) if data.groups is None else data.groups
+    return {"y": data.y, "weights": data.weights, "offset": data.offset, "groups": groups}
+
+
+def check_room(estimator: Estimator, n: int, p: int) -> None:
+    """A fit holds its design, a weighted copy, and square matrices unless the design is wide."""
+    numbers = 2 * n * p + 3 * p * min(n, p) + estimator.workload(n, p)
+    check_memory(f"A fit to {n:,} rows and {p:,} columns", 8 * numbers)
 
 
 def unseen(array: Any) -> Any:

@@ -3,6 +3,12 @@
 from contextlib import suppress
 from pathlib import Path
 
+MOST_RESAMPLES = 10**7
+MOST_DRAWS = 10**5  # of SIMEX, at each level of added noise
+MOST_BINS = 10**4
+MOST_THREADS = 4096
+MOST_DRAWN = 10**8  # rows, or columns, of a simulated data set
+
 _ALWAYS_FITS = 2**27  # bytes: less than JAX itself takes, so ordinary calls ask the system nothing
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 

@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array, lax
 
 from manyfit.core.checks import check_count
+from manyfit.core.limits import MOST_DRAWS
 from manyfit.core.numerics import dot, total
 from manyfit.core.status import first
 from manyfit.core.value import static
@@ -41,7 +42,7 @@ class SIMEX(NoisyEstimator):
 
     def check(self, n: int, p: int) -> None:
         super().check(n, p)
-        check_count("draws", self.draws, least=1)
+        check_count("draws", self.draws, least=1, most=MOST_DRAWS)
         check_count("seed", self.seed)
 
     def estimate(self, observed: Noisy) -> Estimate:

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from manyfit.core.checks import check_count
+from manyfit.core.limits import MOST_BINS
 from manyfit.core.numerics import total
 from manyfit.inference.fitted import Fitted
 from manyfit.inference.residuals import probability_transform
@@ -33,7 +34,7 @@ def chi_square_distance(fitted: Fitted, bins: int | None = None) -> Array:
         most = max(3, math.ceil(2 * len(u) ** 0.4))
         number = jnp.maximum(3, jnp.floor(jnp.minimum(2 * count**0.4 + 1e-4, count / 5)))
     else:
-        check_count("bins", bins, least=2)
+        check_count("bins", bins, least=2, most=MOST_BINS)
         most, number = bins, jnp.asarray(bins, u.dtype)
     place = jnp.minimum(jnp.floor(u * number), number - 1)
     seen = jnp.zeros(most, u.dtype).at[place.astype(jnp.int32)].add(fitted.used)

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from manyfit.report.tables import printable
+from manyfit.core.text import printable
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

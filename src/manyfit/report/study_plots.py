@@ -14,8 +14,9 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from manyfit.core.checks import check_choice
+from manyfit.core.text import printable
 from manyfit.report.study_tables import heading, ideal
-from manyfit.report.tables import figure, printable
+from manyfit.report.tables import figure
 from manyfit.study.definition import name_of
 from manyfit.study.measures import Column
 from manyfit.study.results import CellResults, Finding, Findings

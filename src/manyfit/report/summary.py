@@ -10,8 +10,9 @@ import numpy as np
 
 from manyfit.core.estimator import Estimator
 from manyfit.core.status import Status
+from manyfit.core.text import printable
 from manyfit.inference.kinds import Kind, kind_of
-from manyfit.report.tables import Number, Table, figure, printable
+from manyfit.report.tables import Number, Table, figure
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -13,6 +13,7 @@ from numbers import Integral, Real
 from typing import Any, Literal
 
 from manyfit.core.checks import choose
+from manyfit.core.text import printable, spelt_out
 
 
 @dataclass(frozen=True)
@@ -65,19 +66,10 @@ def figure(value: Any, digits: int = 4) -> str:
     return f"{value:.{max(digits - 1 - power, 0)}f}"
 
 
-def printable(text: object) -> str:
-    """One line, with terminal escapes and other invisible controls spelt out."""
-    if (text := str(text)).isprintable():
-        return text
-    return "".join(
-        ascii(c)[1:-1] if unicodedata.category(c) in ("Cc", "Cf", "Cs", "Zl", "Zp") else c
-        for c in re.sub(r"[\t\r\n]+", " ", text)
-    )
-
-
 def csv_text(text: str) -> str:
-    """Keep a spreadsheet from running the text as a formula."""
-    risky = text.lstrip().startswith(("=", "+", "-", "@")) or text.startswith(("\t", "\r"))
+    """Keep the text on one line, and keep a spreadsheet from running it as a formula."""
+    text = spelt_out(text)
+    risky = text.lstrip().startswith(("=", "+", "-", "@"))
     return f"'{text}" if risky and not re.fullmatch(r"[+-]\d*\.?\d+([eE][+-]?\d+)?", text) else text
 
 
@@ -142,8 +134,9 @@ def _width(text: str) -> int:
     if text.isascii():
         return len(text)
     return sum(
-        0 if unicodedata.combining(c) else 1 + (unicodedata.east_asian_width(c) in "WF")
+        1 + (unicodedata.east_asian_width(c) in "WF")
         for c in text
+        if not (unicodedata.combining(c) or unicodedata.category(c) == "Cf")
     )
 
 

@@ -16,6 +16,7 @@ from manyfit import inference
 from manyfit.core.checks import check_choice, check_count, choose
 from manyfit.core.estimator import Estimator
 from manyfit.core.lapack import safe_vmap
+from manyfit.core.limits import MOST_RESAMPLES
 from manyfit.core.status import Status
 from manyfit.core.value import Value
 from manyfit.inference.assumptions import ALTERNATIVES
@@ -59,7 +60,7 @@ def resample(
     fitted: Fitted, scheme: Scheme, measure: Callable[[Fitted], Array], resamples: int
 ) -> tuple[Array, Array]:
     """``measure`` of each resample, NaN if it has no fit, and the number that have none."""
-    check_count("resamples", resamples, least=1)
+    check_count("resamples", resamples, least=1, most=MOST_RESAMPLES)
     if not jax.config.jax_enable_x64:  # type: ignore[attr-defined]
         raise ValueError("Resamples are drawn in float64: call this inside jax.enable_x64(True).")
     refit, solver = scheme.refitter(fitted, measure), fitted.work.solver.replace(axis=None)
@@ -166,7 +167,7 @@ def permutation_test(
     scheme = Permutation(None if columns is None else tuple(dict.fromkeys(columns)))
     evidence = Evidence(scheme, alternative, cov)
     evidence.check(fitted.work.x.shape[1])
-    check_count("resamples", resamples, least=1)
+    check_count("resamples", resamples, least=1, most=MOST_RESAMPLES)
     draws, failed = resample(fitted, scheme, evidence, resamples + 1)
     return evidence.verdict(draws, failed)
 

@@ -8,6 +8,7 @@ from jax import Array
 
 from manyfit.core.checks import check_choice, check_count, check_number
 from manyfit.core.data import Data
+from manyfit.core.limits import MOST_DRAWN
 from manyfit.core.numerics import dot, exp, log1p
 from manyfit.core.value import static
 from manyfit.models.families import FAMILIES, Binomial, Poisson
@@ -80,7 +81,7 @@ class Regression(Scenario):
         p = len(self.coef)
         check_range("coef", self.coef, length=p)
         check_part("design", self.design, Predictors)
-        check_count("n", self._rows, least=1)
+        check_count("n", self._rows, least=1, most=MOST_DRAWN)
         self.design.check(self._rows, p - self.intercept)
         check_choice("family", self.family, [*FAMILIES, "log_normal"])
         _ = self._model  # raises for a link that does not suit

@@ -7,6 +7,7 @@ from jax import Array, lax
 
 from manyfit.core.checks import check_count, check_number
 from manyfit.core.data import Data, Fit
+from manyfit.core.limits import MOST_DRAWN
 from manyfit.core.numerics import divide, dot
 from manyfit.core.value import static
 from manyfit.inference.support import support_recovery
@@ -32,7 +33,7 @@ class SparseGamma(Scenario):
 
     def check(self) -> None:
         for name in ("n", "p", "size"):
-            check_count(name, getattr(self, name), least=1)
+            check_count(name, getattr(self, name), least=1, most=MOST_DRAWN)
         if self.size > self.p:
             raise ValueError(f"size must be at most p, which is {self.p}, not {self.size}.")
         check_part("design", self.design, Predictors)

@@ -9,12 +9,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from manyfit.core.checks import check_choice, check_count, check_number
+from manyfit.core.text import printable
 from manyfit.scenarios.base import check_range
 from manyfit.study.measures import parse_column
 from manyfit.study.settings import brief, describe, digest, hashable, mentions, within
 
 MOST_CELLS = 100_000
 MOST_REPLICATIONS = 10**12 - 1  # file names have twelve digits
+MOST_PER_CHUNK = 10**7
+MOST_DEPTH = 32
+TOO_DEEP = f"Tables and lists are nested too deeply: the limit is {MOST_DEPTH} levels."
 DEFAULT_TABLE = (
     "mse:all",
     "mse:slopes",
@@ -63,12 +67,12 @@ class Definition:
     table: Sequence[str] = DEFAULT_TABLE
 
     def __post_init__(self) -> None:
+        check_depth(vars(self))
         for name in ("replications", "seed", "chunk"):
             object.__setattr__(self, name, hashable(getattr(self, name)))
-        check_count("replications", self.replications, least=1)
-        check_range("replications", float(self.replications), 1, MOST_REPLICATIONS)
+        check_count("replications", self.replications, least=1, most=MOST_REPLICATIONS)
         check_count("seed", self.seed)
-        check_count("chunk", self.chunk, least=1, words=[None])
+        check_count("chunk", self.chunk, least=1, words=[None], most=MOST_PER_CHUNK)
         check_range("level", self.level, 0.5, 1 - 1e-6)
         check_choice("alternative", self.alternative, ["two-sided", "greater", "less"])
         for name in ("estimators", "grid", "statistics"):
@@ -101,7 +105,7 @@ class Definition:
         for key in target.keys() & {"mcse", "relative"}:
             check_number(key, target[key])
         if "most" in target:
-            check_count("most", hashable(target["most"]), least=self.replications)
+            check_count("most", hashable(target["most"]), self.replications, most=MOST_REPLICATIONS)
 
     def points(self) -> list[Point]:
         """The listed cells, crossed with every factor of the grid."""
@@ -126,8 +130,19 @@ class Definition:
         return list(points.values())
 
 
+def check_depth(settings: Mapping[str, Any]) -> None:
+    """Settings are read by recursion, so their depth is found without it."""
+    level: Iterable[Any] = [settings]
+    for _ in range(MOST_DEPTH):
+        inside = (each.values() if isinstance(each, Mapping) else each for each in level)
+        items = itertools.chain.from_iterable(inside)
+        level = {id(i): i for i in items if isinstance(i, dict | list | tuple)}.values()
+    if level:
+        raise ValueError(TOO_DEEP)
+
+
 def name_of(labels: Mapping[str, Any]) -> str:
-    return ", ".join(f"{factor} = {level}" for factor, level in labels.items())
+    return printable(", ".join(f"{factor} = {level}" for factor, level in labels.items()))
 
 
 def select(labels: list[dict[str, Any]], where: Any, one: bool = False) -> list[int]:

@@ -12,6 +12,7 @@ from manyfit.core.data import Data, Fit
 from manyfit.core.loop import Solver
 from manyfit.core.status import DOUBTFUL, Status
 from manyfit.study.binding import Setup
+from manyfit.study.definition import MOST_REPLICATIONS
 from manyfit.study.replication import Replication
 
 
@@ -33,7 +34,7 @@ class _Detail(Task):
 
 
 def replay(setup: Setup, number: int) -> Replay:
-    check_count("replication", number)
+    check_count("replication", number, most=MOST_REPLICATIONS)
     names = sorted(setup.analyses)
 
     def attempt(careful: bool) -> Any:

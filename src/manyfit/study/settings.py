@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from manyfit.core.checks import check_choice, choose
+from manyfit.core.text import printable
 from manyfit.core.value import Value
 from manyfit.estimators.catalogue import METHODS
 from manyfit.models.families import FAMILIES
@@ -30,7 +31,7 @@ def within(place: str) -> Iterator[None]:
     try:
         yield
     except ValueError as error:
-        raise ValueError(f"{place}: {error}") from error.__cause__
+        raise ValueError(f"{printable(place)}: {error}") from error.__cause__
 
 
 def _fields(cls: Any) -> dict[str, dataclasses.Field]:
