@@ -54,7 +54,7 @@ bp = { test = "breusch_pagan", estimators = ["OLS"] }
         ("df = 4", "dof = 4", "errors: Unknown setting 'dof'. Did you mean 'df'"),
         ("df = 4", 'df = "$dispersal"', "'.dispersal'. Did you mean 'dispersion'"),
         ("n = 12", "n = 3", "estimators.OLS.*more rows than columns"),
-        ("n = 12", "n = 1_000_000_000", "the limit is 2 GiB"),
+        ("n = 12", "n = 50_000_000", "the limit is 2 GiB"),
         ("n = 12", 'n = 12\nintercept = "no"', "intercept must be true or false"),
         ("n = 12", "n = 12\nn = 13", r"not valid TOML.*line 11"),
         ("OLS = {}", 'A = { method = "iwsl" }', "estimators.A.*Did you mean 'iwls'"),
