@@ -1,12 +1,24 @@
 """A file as people save it gives the clean file's numbers, or a message that names the cause."""
 
+import bz2
+import datetime as dt
+import gzip
+import io
+import lzma
+import sys
+import zipfile
+
 import numpy as np
+import openpyxl
 import pandas as pd
+import pyarrow as pa
+import pyreadstat
 import pytest
 from numpy.testing import assert_array_equal
 
 from manyfit.frames.files import open_file
 from manyfit.frames.model import ModelFrame
+from manyfit.frames.reading import unpacking
 
 FORMULA = "y ~ dose + site"
 CLEAN = """site,dose,note,y
@@ -21,12 +33,21 @@ GERMAN = CLEAN.replace(",", ";").replace(".", ",")
 
 @pytest.fixture
 def read(tmp_path):
-    def read(text, formula=FORMULA, by=(), **options):
-        path = tmp_path / "data.CSV"
+    def read(text, formula=FORMULA, by=(), name="data.CSV", **options):
+        path = tmp_path / name
         path.write_bytes(text if isinstance(text, bytes) else text.encode())
         return ModelFrame(formula, open_file(path, " ".join([formula, *by]), **options), {}, by=by)
 
     return read
+
+
+@pytest.fixture
+def column(tmp_path):
+    def column(cells, verbatim=False):
+        pd.DataFrame({"x": cells, "k": 1}).to_csv(tmp_path / "one.csv", index=False)
+        return open_file(tmp_path / "one.csv", "x").column("x", verbatim)
+
+    return column
 
 
 def numbers(frame):
@@ -58,6 +79,21 @@ SAME = {
     "excel's hint": "sep=;\n" + GERMAN,
     "trailing separator": each_line(lambda s: s + ","),
     "line break in a cell": CLEAN.replace(",b,", ',"b,\nb",'),
+    "separator after rows only": each_line(lambda s: s if "site" in s else s + ","),
+    "aligned with spaces": each_line(lambda s: "".join(f"{c:>9}" for c in s.split(","))),
+    "spaces under a title": "How y depends on dose and site\n" + CLEAN.replace(",", " \t"),
+    "write.table": '"site" "dose" "note" "y"\n"7" "north" 1.5 "a b" 1200.5\n'
+    '"2" "south" -2.25 "" 31\n"3" "north" 3 NA 4.5\n"9" "south" 0.1 "d" 7.125\n',
+    "row names": "".join(
+        f"{i}\t" * bool(i) + s for i, s in enumerate(CLEAN.splitlines(True))
+    ).replace(",", "\t"),
+    "thousands commas": CLEAN.replace("1200.5", '"1,200.5"'),
+    "thousands points": GERMAN.replace("1200,5", "1.200,5"),
+    "thousands spaces": GERMAN.replace("1200,5", "1\u202f200,5"),
+    "thousands apostrophes": CLEAN.replace("1200.5", "1'200.5"),
+    "currency": CLEAN.replace("1200.5", '"$1,200.50"').replace("-2.25", "($2.25)"),
+    "euros": GERMAN.replace("1200,5", "1.200,50 €").replace("-2,25", "−2,25 €"),
+    "percent": "site,dose,y\nnorth,1.5%,1200.5\nsouth,-2.25 %,31\nnorth,3%,4.5\nsouth,.1%,7.125",
     "exponent": CLEAN.replace("1200.5", "+1.2005E3"),
 }
 
@@ -76,12 +112,19 @@ def test_same_numbers(read, name):
         ("Title\n\n" + CLEAN.replace("\nnorth,3", "\n\nnorth,about 3"), "line 7 has 'about 3'"),
         (CLEAN.replace("-2.25", "#DIV/0!"), "'dose'.*line 3 has '#DIV/0!'"),
         (CLEAN.replace("-2.25", "(2.25)"), r"line 3 has '\(2.25\)'"),
-        (CLEAN.replace("1200.5", '"1,200.5"'), "line 2 has '1,200.5'"),
+        (CLEAN.replace("1200.5", '"12,00.5"'), "line 2 has '12,00.5'"),
+        (CLEAN.replace("1.5", "$1.5").replace("0.1", "€0.1"), "line 2 and '€0.1' on line 5"),
+        (CLEAN.replace("1.5", "1.5%"), "'1.5%' on line 2 and '-2.25' on line 3.*same unit"),
         (GERMAN.replace("0,1", "oops"), "line 5 has 'oops'"),
-        (GERMAN.replace("1200,5", "1.200,5"), "line 2 has '1.200,5'"),
         (GERMAN.replace("-2,25", "-2.25"), "line 3 has '-2.25'"),
         ("site;dose;y\na;1,500;1\nb;2;2\n", "'1,500' on line 2.*--decimal"),
-        ("site;dose;y\na;1,5;1.200\nb;2;2\n", "'1.200' on line 2.*--decimal"),
+        ("site;dose;y\na;1;1.200\nb;2;2\n", "'1.200' on line 2.*--decimal"),
+        ('site,dose,y\na,1,"$1,200"\nb,2,$2\n', r"'\$1,200' on line 2.*--decimal"),
+        ('site,codes,dose,y\na,"1,2",1,1.200\nb,3,2,2\n', "'1.200' on line 2.*--decimal"),
+        ("site;dose;z;y\na;1,5;0.5;1.200\nb;2;1;2\n", "'1.200' on line 2.*--decimal"),
+        ("site,dose,y\na,1,5,7\nb,2,5,8\n", "Line 2 .* has 4 field"),
+        ("dose\ty\tsite\n1.5\t3\ta\tnote\n2.5\t4\tb\tnote\n", "Line 2 .* has 4 field"),
+        ("site dose y\nnorth 1 2\nsouth 3\nsouth 4 5\n", "Line 3 .* has 2 field"),
         (CLEAN.replace("1.5", "1,5"), "Line 2 .* has 5 field"),
         (CLEAN + "Source: a survey\n", "Line 6 .* has 1 field"),
         (CLEAN.replace("y\n", "y\n,mg,,kg\n"), "line 2 has 'kg'"),
@@ -141,3 +184,246 @@ def test_numbers_survive_a_round_trip_exactly(tmp_path):
     table.to_parquet(tmp_path / "c.parquet")
     for path in tmp_path.iterdir():
         assert_array_equal(numbers(ModelFrame("y ~ . - 1", path, {})), values)
+
+
+@pytest.mark.parametrize("separator", ",;\t")
+@pytest.mark.parametrize(("decimal", "thousands"), [".,", ",.", ", ", ".'"])
+@pytest.mark.parametrize("rows", [6, 1500])
+def test_one_cell_anywhere_settles_the_marks_of_the_file(read, separator, decimal, thousands, rows):
+    rng = np.random.default_rng(rows)
+    x, y = rng.integers(1, 99, rows).astype(float), rng.integers(1000, 99_999, rows)
+    x[-1] = 2.5
+    marks = str.maketrans(".,", decimal + thousands)
+    table = pd.DataFrame({"x": [f"{v:g}" for v in x], "y": [f"{v:,}" for v in y]})
+    text = table.map(lambda cell: cell.translate(marks)).to_csv(sep=separator, index=False)
+    assert_array_equal(numbers(read(text, "y ~ x - 1")), np.c_[y, x])
+
+
+def sales(rows, seed=0):
+    rng = np.random.default_rng(seed)
+    table = pd.DataFrame(rng.gamma(3, 50, (rows, 2)).round(2), columns=["x", "y"])
+    return table.set_axis([f"shop{i}" for i in range(rows)]).rename_axis("shop")
+
+
+def inserted(table, place, label, values):
+    row = pd.DataFrame([list(values)], pd.Index([label], name="shop"), table.columns)
+    return pd.concat([table[:place], row, table[place:]])
+
+
+@pytest.mark.parametrize("place", [0, 4, 9])
+@pytest.mark.parametrize(
+    ("label", "statistic"),
+    [
+        ("TOTAL:", "sum"), ("All shops (total)", "sum"), ("合計", "sum"), ("", "sum"), ("", "mean"),
+        ("Average", "mean"), ("Median", "median"), ("Std. dev.", "std"), ("Max", "max"),
+    ],
+)  # fmt: skip
+def test_a_summary_is_named_wherever_it_stands(read, place, label, statistic):
+    table = sales(9)
+    text = inserted(table, place, label, table.agg(statistic).round(2)).to_csv() + "Source: us,,\n"
+    with pytest.raises(ValueError, match=f"line {place + 2}, seems to hold totals"):
+        read(text, "y ~ x")
+    assert len(numbers(read(text, "y ~ x", as_is=True))) == 10
+
+
+@pytest.mark.parametrize("group", [1, 2, 5, 1500])
+def test_subtotals_are_named(read, group):
+    table = sales(3 * group)
+    for end in (3 * group, 2 * group, group):
+        table = inserted(table, end, "Region total", table[end - group : end].sum().round(2))
+    with pytest.raises(ValueError, match=f"line {group + 2}, seems to hold totals"):
+        read(table.to_csv(), "y ~ x")
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_data_that_only_sound_like_summaries_are_read(read, seed):
+    rng = np.random.default_rng(seed)
+    table = sales(12, seed).assign(x=range(1, 13))
+    table.index = ["Max", "BP", "Total", "SD", "", "Mean", "N", "All", "b", "c", "d", "Total Gym"]
+    table["rating"] = [*rng.choice(["poor", "average", "good"], 10), "average", "average"]
+    assert_array_equal(numbers(read(table.to_csv(), "y ~ x - 1")), table[["y", "x"]])
+
+
+DAYS = pd.to_datetime(["2024-03-01", "2024-01-31", None, "1955-12-05"])
+MOMENTS = DAYS + pd.Timedelta("13:05:00")
+
+
+@pytest.mark.parametrize(
+    ("times", "form"),
+    [
+        *((DAYS, form) for form in ["%F", "%Y/%m/%d", "%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y"]),
+        *((DAYS, form) for form in ["%d %b %Y", "%B %d, %Y", "%d%b%Y", "%d-%b-%Y", "%a, %d %b %Y"]),
+        *((MOMENTS, form) for form in ["%FT%T", "%FT%TZ", "%d/%m/%Y %H:%M", "%m/%d/%Y %I:%M %p"]),
+        (MOMENTS, "%F 15:05:00+02:00"),
+        (DAYS.to_period("M").to_timestamp(), "%Y-%m"),
+        (DAYS.to_period("M").to_timestamp(), "%b %Y"),
+    ],
+)
+def test_dates_arrive_as_dates(column, times, form):
+    values = column(times.strftime(form))
+    assert values.dtype.kind == "M"
+    assert_array_equal(values, times)
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ["36:00:00", "0:30:00"],
+        ["1 days 12:00:00", "0 days 00:30:00"],
+        ["1 day, 12:00:00", "30 min"],
+        ["P1DT12H", "PT30M"],
+    ],
+)
+def test_durations_arrive_as_durations(column, cells):
+    assert (column(cells) / np.timedelta64(1, "h")).tolist() == [36, 0.5]
+
+
+@pytest.mark.parametrize(
+    ("cells", "message"),
+    [
+        (["01/01/2024", "01/02/2024"], "'01/02/2024' on line 3.*day or the month"),
+        (["31/01/2024", "01/31/2024"], "'01/31/2024' on line 3.*day or the month"),
+        (["31/01/24", "28/02/24"], "'31/01/24' on line 2.*year in full"),
+        (["Jan-24", "Feb-24"], "'Jan-24' on line 2.*year in full"),
+        (["1:30", "2:45"], "'1:30' on line 2.*minutes and seconds"),
+        (["2024-01-31", "2024-02-31"], "'2024-02-31' on line 3, which is not a date"),
+        (["2024-01-31", "2024-13-01"], "'2024-13-01' on line 3, which is not a date"),
+        (["2024-01-31", "2024-01-30", "soon"], "'soon' on line 4, which is not a date"),
+        (["2024-01-31 10:00Z", "2024-01-31 11:00"], "line 3, which has no time zone"),
+    ],
+)
+def test_doubtful_times_are_refused_unless_they_are_categories(column, cells, message):
+    with pytest.raises(ValueError, match=message):
+        column(cells)
+    assert column(cells, verbatim=True).tolist() == cells
+
+
+def test_months_and_school_years_stay_labels(column):
+    for cells in (["May", "June"], ["2009-10", "2010-11"]):
+        assert column(cells * 3).tolist() == cells * 3
+
+
+def zipped(data):
+    with zipfile.ZipFile(result := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("folder/data.csv", data)
+    return result.getvalue()
+
+
+PACK = {
+    "gz": gzip.compress,
+    "bz2": bz2.compress,
+    "xz": lzma.compress,
+    "zst": lambda data: pa.compress(data, "zstd", asbytes=True),
+    "zip": zipped,
+}
+
+
+@pytest.mark.parametrize("suffix", PACK)
+def test_compressed_text(read, monkeypatch, suffix):
+    name, packed = f"data.csv.{suffix}", PACK[suffix](GERMAN.encode())
+    assert_array_equal(numbers(read(packed, name=name)), EXPECTED)
+    with pytest.raises(ValueError, match="cannot be unpacked"):
+        read(packed[:-12], name=name)
+    monkeypatch.setattr(unpacking, "_ALWAYS_ALLOWED", 2**10)
+    with pytest.raises(ValueError, match="expands to more than"):
+        read(PACK[suffix](b"x,y\n" + b"1,1\n" * 100_000), name=name)
+
+
+def test_a_wide_file_is_read(read):
+    values = np.random.default_rng(0).integers(100, 999, (4, 20_000))
+    text = pd.DataFrame(values).add_prefix("x").to_csv(index=False)
+    assert_array_equal(numbers(read(text, "x0 ~ x19999 - 1")), values[:, [0, -1]])
+
+
+ROWS = [["Site", "dose", "y"], *([["north", "south"][s], d, y] for y, _, d, s in EXPECTED)]
+
+
+def workbook(merged=None, **sheets):
+    book = openpyxl.Workbook()
+    for name, rows in sheets.items():
+        sheet = book.create_sheet(name)
+        for row in rows:
+            sheet.append(row)
+    if merged:
+        sheet.merge_cells(merged)
+    book.save(result := io.BytesIO())
+    return result.getvalue()
+
+
+def test_the_table_is_found_in_a_workbook(read):
+    shifted = [[None, *row] for row in [[], ["Doses"], [], *ROWS[:3], [], *ROWS[3:]]]
+    book = workbook(notes=[["dose", "in mg"], ["y", "in kg"]], data=shifted)
+    assert_array_equal(numbers(read(book, name="a.XLSX")), EXPECTED)
+    book = workbook(old=ROWS[:4], new=ROWS)
+    with pytest.raises(ValueError, match=r"Sheets 'old', 'new' .* --sheet"):
+        read(book, name="a.xlsx")
+    assert_array_equal(numbers(read(book, name="a.xlsx", sheet="new")), EXPECTED)
+
+
+def test_text_in_a_workbook_does_not_change_its_true_numbers(read):
+    rows = [["x", "y"], ["1,5", 1.234], ["2,25", 7.125], [1.125, 3]]
+    frame = read(workbook(data=rows), "y ~ x - 1", name="a.xlsx")
+    assert numbers(frame).tolist() == [[1.234, 1.5], [7.125, 2.25], [3, 1.125]]
+
+
+@pytest.mark.parametrize(
+    ("rows", "message"),
+    [
+        ([[], *ROWS, ["Total", 2.35, 1243.125]], "row 7 of sheet 'data', seems to hold totals"),
+        ([*ROWS, ["north", "#DIV/0!", 1]], "row 6 of sheet 'data' has '#DIV/0!'"),
+        (ROWS[:1], "no rows"),
+        ([], "no row of column names"),
+    ],
+)
+def test_causes_in_a_workbook_are_named(read, rows, message):
+    with pytest.raises(ValueError, match=message):
+        read(workbook(data=rows), name="a.xlsx")
+
+
+def test_a_workbooks_times_and_merged_cells(tmp_path):
+    days = [dt.datetime(2024, 2, 1), dt.datetime(2024, 2, 3, 6)]
+    spans = [dt.timedelta(hours=36), dt.timedelta(minutes=5)]
+    rows = [["site", "day", "span"], *zip(["north", None], days, spans, strict=True)]
+    (tmp_path / "a.xlsx").write_bytes(workbook("A2:A3", data=rows))
+    source = open_file(tmp_path / "a.xlsx", "site day span")
+    assert [source.column(name).tolist() for name in rows[0]] == [["north"] * 2, days, spans]
+
+
+@pytest.mark.parametrize("suffix", ["dta", "sav", "xpt"])
+def test_statistical_packages(tmp_path, suffix):
+    table = pd.DataFrame(ROWS[1:], columns=["site", "DOSE", "y"]).assign(day=DAYS)
+    write = getattr(pyreadstat, "write_" + suffix.replace("xpt", "xport"))
+    write(table, path := tmp_path / f"a.{suffix}")
+    assert_array_equal(numbers(ModelFrame(FORMULA, path, {})), EXPECTED)
+    assert_array_equal(open_file(path, "day").column("day"), DAYS)
+
+
+def test_value_labels_missing_codes_and_long_durations(tmp_path):
+    table = pd.DataFrame({"arm": [2, 1, 9, 2], "score": [1, 4, 7, 99], "span": [129_600.0] * 4})
+    pyreadstat.write_sav(
+        table,
+        path := tmp_path / "a.sav",
+        variable_value_labels={
+            "arm": {1: "placebo", 2: "drug", 9: "unknown"},
+            "score": {1: "low", 7: "high", 99: "refused"},
+        },
+        missing_ranges={"arm": [9], "score": [99]},
+        variable_format={"span": "TIME8"},
+    )
+    frame = ModelFrame("score ~ arm", path, {})
+    assert (frame.encoder.terms, frame.dropped) == (("Intercept", "arm[T.drug]"), 2)
+    assert numbers(frame).tolist() == [[1, 1, 1], [4, 1, 0]]
+    assert open_file(path, "span").column("span")[0] == pd.Timedelta(hours=36)
+    assert_array_equal(open_file(path, "arm", as_is=True).column("arm"), [2, 1, np.nan, 2])
+
+
+@pytest.mark.parametrize("suffix", ["xlsx", "xls", "ods", "dta", "sav", "sas7bdat", "parquet"])
+def test_a_damaged_file_is_named(read, suffix):
+    with pytest.raises(ValueError, match=f"a.{suffix} cannot be read"):
+        read(CLEAN, name=f"a.{suffix}")
+
+
+def test_a_missing_extra_is_named(read, monkeypatch):
+    monkeypatch.setitem(sys.modules, "pyreadstat", None)
+    with pytest.raises(ValueError, match=r"pip install 'manyfit\[readstat\]'"):
+        read(CLEAN, name="a.dta")

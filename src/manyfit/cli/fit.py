@@ -17,7 +17,7 @@ def register(app: typer.Typer) -> None:
 
 
 def fit(
-    data: Annotated[Path, typer.Argument(help="A CSV, TSV or Parquet file.")],
+    data: Annotated[Path, typer.Argument(help="A text, Excel, Parquet, Stata, SPSS or SAS file.")],
     formula: Annotated[
         str, Option("--formula", "-f", help="Such as 'y ~ a + C(b)'. It is evaluated as code.")
     ],
@@ -44,12 +44,16 @@ def fit(
     cov: Annotated[str, Option(help="Standard errors: model, or hc0 to hc3.")] = "model",
     format: Annotated[str, Option(help="text, csv or json.")] = "text",
     decimal: Annotated[
-        str | None, Option(help="The decimal mark, '.' or ','. Also allows marks for thousands.")
+        str | None, Option(help="The decimal mark, '.' or ',', if the file leaves it in doubt.")
     ] = None,
     encoding: Annotated[str, Option(help="The text file's encoding.")] = "utf-8",
+    sheet: Annotated[str | None, Option(help="A workbook's sheet, by name.")] = None,
     as_is: Annotated[
         bool,
-        Option("--as-is", help="Accept labels such as NA, Aa beside AA, and a row like a total."),
+        Option(
+            "--as-is",
+            help="Accept the label NA, Aa beside AA and a row like a total; skip value labels.",
+        ),
     ] = False,
 ) -> None:
     """Fit a formula to a file, by one or more methods. Exits with 1 if a fit fails."""
@@ -75,7 +79,9 @@ def fit(
     labels = {name: row_labels(estimator) for name, estimator in estimators.items()}
     wanted = [formula, weights, offset, *(by or []), *labels.values()]
     mentioned = " ".join(text for text in wanted if isinstance(text, str))
-    source = open_file(data, mentioned, decimal=decimal, encoding=encoding, as_is=as_is)
+    source = open_file(
+        data, mentioned, decimal=decimal, encoding=encoding, sheet=sheet, as_is=as_is
+    )
     by = [name for text in by or [] for name in ([text] if text in source else text.split(","))]
 
     frames = {}
