@@ -4,7 +4,8 @@ import io
 import numpy as np
 import pytest
 
-from manyfit.report.tables import Number, Table, figure
+from manyfit.report.stderr import say
+from manyfit.report.tables import FORMATS, Number, Table, figure
 
 AWKWARD = Table(
     ["name", "value"],
@@ -48,3 +49,27 @@ def test_wide_characters_keep_columns_aligned():
 def test_figures_have_the_significant_digits_asked_for():
     values = [0.99996, -123456.7, 1.5e-7, 12, 0.0]
     assert list(map(figure, values)) == ["1.000", "-123457", "1.500e-07", "12", "0"]
+
+
+CONTROLS = "\n\r\x1b\x00\x07\x7f\x85\x9b\u2028\u202e\u2066"
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_no_control_character_gets_through(format):
+    def table(text):
+        rows = [[text, Number(text)], ["a", 1]]
+        return Table([text, (text, text)], rows, text, [text], {1: text}).render(format)
+
+    for c in CONTROLS:
+        assert table(f"a{c}b").count(c) == table("ab").count(c)
+
+
+def test_csv_keeps_labels_apart_and_words_whole():
+    labels = ["a\nb", "a b", "a\rb", "می\u200cخواهم"]
+    lines = Table(["label"], [[label] for label in labels]).render("csv").splitlines()
+    assert lines[1:] == [r"a\nb", "a b", r"a\rb", labels[3]]
+
+
+def test_a_message_keeps_only_its_own_line_breaks(capsys):
+    say("Choose:\n  0: a\x1b[2J\r\nb\u202e")
+    assert capsys.readouterr().err == "Choose:\n  0: a\\x1b[2J b\\u202e\n"

@@ -11,6 +11,7 @@ from manyfit.batch.arrays import as_numbers
 from manyfit.batch.transfer import Numbers
 from manyfit.core.checks import check_choice
 from manyfit.core.indexes import index_of, shared_index
+from manyfit.core.limits import check_memory
 from manyfit.inference.covariance import COVARIANCES
 from manyfit.inference.distributions import Test, check_level
 from manyfit.inference.hypotheses import restrictions
@@ -145,6 +146,7 @@ class Inference(Estimates):
             new = as_numbers("new", new)
             new = new[None] if new.ndim == 1 else new
             rows = new.shape[-2] if new.ndim > 1 else 0
+            check_memory(f"Predicting {rows:,} rows", 8 * rows * (p + 4))
             parts["x"] = self._check_batch("new", new, (max(rows, 1), p))
             if offset is None and data.offset is not None:
                 raise ValueError("The fit has an offset, so give offset for the new rows too.")

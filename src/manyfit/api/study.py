@@ -1,18 +1,19 @@
 """Simulation studies: define one, run it, and look at one replication."""
 
 import dataclasses
-import sys
 import warnings
-from collections.abc import Mapping
-from contextlib import nullcontext
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any, Self
 
 from manyfit.api.study_file import locate, read_table
 from manyfit.api.study_results import StudyResults, load_study
 from manyfit.report.progress import Progress
+from manyfit.report.stderr import on_terminal, say
 from manyfit.study import runner
 from manyfit.study.binding import Binder
+from manyfit.study.checkpoints import Checkpoints
 from manyfit.study.definition import Definition, name_of, select
 from manyfit.study.planning import Plan, plan
 from manyfit.study.replay import Replay, replay
@@ -61,18 +62,35 @@ class Study(Definition):
         they are few. ``shard="2/8"`` runs one of eight shares of the work, and ``client``, a Dask
         client or a scheduler's address, runs it on a cluster. ``progress`` is by default shown on a
         terminal, and whenever results are stored.
-        """
-        folder = None if out is None else Path(out).expanduser()
-        progress = (out is not None or sys.stderr.isatty()) if progress is None else progress
-        with Progress(folder) if progress else nullcontext(runner.Observer()) as observer:
-            cells, store = runner.run(self, folder, keep_estimates, shard, client, observer)
-        results = StudyResults(vars(self), cells, store, self)
-        if self.target is not None:
-            self._warn_of_shortfall(results, self.target["measure"])
-        return results
 
-    def _warn_of_shortfall(self, results: StudyResults, measure: str) -> None:
-        each = results.findings.results
+        A run in memory that lasts more than some seconds keeps checkpoints until it returns, and
+        the same study resumes from them.
+        """
+        with self._running(out, keep_estimates, shard, client, progress) as results:
+            self._warn_of_shortfall(results)
+            return results
+
+    @contextmanager
+    def _running(
+        self,
+        out: str | Path | None,
+        keep: bool | None,
+        shard: Any,
+        client: Any,
+        progress: bool | None,
+    ) -> Iterator[StudyResults]:
+        """The results, whose checkpoints are kept unless the block ends without an error."""
+        folder = None if out is None else Path(out).expanduser()
+        shown = (out is not None or on_terminal()) if progress is None else progress
+        with Checkpoints((lambda _: None) if progress is False else say) as checkpoints:
+            with Progress(folder) if shown else nullcontext(runner.Observer()) as observer:
+                cells, store = runner.run(self, folder, keep, shard, client, observer, checkpoints)
+            yield StudyResults(vars(self), cells, store, self)
+
+    def _warn_of_shortfall(self, results: StudyResults) -> None:
+        if self.target is None:
+            return
+        each, measure = results.findings.results, self.target["measure"]
         ratios = [(runner.shortfall(cell, summary, self), cell) for cell, summary, _ in each]
         if all(ratio is None for ratio, _ in ratios):
             raise ValueError(

@@ -40,7 +40,8 @@ class StudyResults:
     """Measures, failures and estimates as tidy data frames, and as tables and plots.
 
     Wherever it is offered, ``common=True`` keeps only the replications in which every estimator
-    succeeded, and ``where`` picks cells by their levels, as in ``{"n": [30, 50]}``.
+    succeeded, and ``where`` picks cells by their levels, as in ``{"n": [30, 50]}``. While any of
+    their replications are still to be run, a frame has a last column, INCOMPLETE, that counts them.
     """
 
     def __init__(
@@ -99,13 +100,13 @@ class StudyResults:
         return Findings(cells, results, self._inference)
 
     def _frame(
-        self, rows: Iterable[tuple[Cell, Sequence[Any]]], names: Sequence[str]
+        self, chosen: Findings, rows: Iterable[tuple[Cell, Sequence[Any]]], names: Sequence[str]
     ) -> "pd.DataFrame":
         import pandas as pd
 
         factors = self.findings.factors
         records = [(*map(cell.labels.get, factors), *rest) for cell, rest in rows]
-        return pd.DataFrame(records, columns=[*factors, *names])
+        return pd.DataFrame(records, columns=[*factors, *names]).assign(**chosen.unfinished)
 
     def summary(
         self,
@@ -122,7 +123,7 @@ class StudyResults:
         findings = self._chosen(where, _SECOND_PASS in (asked or ()))
         found = findings.find(findings.columns(asked or MEASURES, _listed(terms)), common)
         rows = ((cell, (name, c.term, c.measure, *measured)) for cell, name, c, measured in found)
-        return self._frame(rows, ["estimator", "term", "measure", *Measured._fields])
+        return self._frame(findings, rows, ["estimator", "term", "measure", *Measured._fields])
 
     def compare(
         self, baseline: str, terms: Names = None, *, common: bool = False, where: Where = None
@@ -132,7 +133,9 @@ class StudyResults:
         check_choice("baseline", baseline, findings.estimators)
         found = findings.find(findings.columns(PAIRED, _listed(terms), baseline), common)
         rows = ((cell, (name, baseline, c.term, c.measure, *m)) for cell, name, c, m in found)
-        return self._frame(rows, ["estimator", "baseline", "term", "measure", *Measured._fields])
+        return self._frame(
+            findings, rows, ["estimator", "baseline", "term", "measure", *Measured._fields]
+        )
 
     def failures(self) -> "pd.DataFrame":
         """The number of failed fits by cell, estimator and cause."""
@@ -142,7 +145,7 @@ class StudyResults:
             for name in cell.estimators
             for code, count in summary.failures(name).items()
         )
-        return self._frame(rows, ["estimator", "cause", "failures", "replications"])
+        return self._frame(self.findings, rows, ["estimator", "cause", "failures", "replications"])
 
     def estimates(self, terms: Names = None, *, where: Where = None) -> "pd.DataFrame":
         """A row per cell, estimator, replication and term."""
@@ -162,7 +165,7 @@ class StudyResults:
                     columns["status"] = causes[columns["status"]]
                     frame = pd.DataFrame(levels | {"estimator": name} | columns)
                     frames.append(frame if asked is None else frame[frame["term"].isin(asked)])
-        return pd.concat(frames, ignore_index=True)
+        return pd.concat(frames, ignore_index=True).assign(**findings.unfinished)
 
     def _columns(
         self, texts: Sequence[str], where: Where, strict: bool = True

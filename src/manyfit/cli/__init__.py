@@ -2,17 +2,17 @@
 
 import gc
 import io
-import os
 import sys
 import warnings
 from typing import Annotated, Any
 
 import jax
-import platformdirs
 import typer
 
 from manyfit import __version__
 from manyfit.cli import bench, fit, study
+from manyfit.core.folders import cache_folder
+from manyfit.report.stderr import say, stderr_optional
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 for module in (study, fit, bench):
@@ -38,17 +38,22 @@ def _program(
 def _keep_compiled_code() -> None:
     """Compiling dominates small jobs, so the command keeps its programs in a per-user folder."""
     if jax.config.jax_compilation_cache_dir is None:  # type: ignore[attr-defined]
-        folder = os.environ.get("MANYFIT_CACHE_DIR") or platformdirs.user_cache_dir("manyfit")
-        jax.config.update("jax_compilation_cache_dir", folder)
+        jax.config.update("jax_compilation_cache_dir", str(cache_folder()))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
-    print(f"Warning: {message}", file=sys.stderr)
+    say(f"Warning: {message}")
+
+
+def _flush_stderr() -> None:
+    with stderr_optional():
+        sys.stderr.flush()
 
 
 def main() -> None:
     """Run the command. A user's mistake is a ValueError or an OSError, and gets no traceback."""
+    _flush_stderr()  # if it is closed, no file of results may be opened in its place
     _keep_compiled_code()
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
@@ -61,5 +66,10 @@ def main() -> None:
     try:
         app()
     except (ValueError, OSError) as error:
-        print(f"Error: {error}", file=sys.stderr)
+        say(f"Error: {error}")
         sys.exit(2)
+    except MemoryError as error:
+        say(f"Error: There is not enough memory. {error}")
+        sys.exit(2)
+    finally:
+        _flush_stderr()

@@ -1,7 +1,6 @@
 """``manyfit bench``."""
 
 import re
-import sys
 from itertools import product
 from pathlib import Path
 from typing import Annotated
@@ -12,6 +11,7 @@ from typer import Option
 
 from manyfit.core.checks import check_choice
 from manyfit.core.limits import check_memory
+from manyfit.report.stderr import say
 
 
 def register(app: typer.Typer) -> None:
@@ -68,7 +68,7 @@ def bench(
     jax.config.update("jax_enable_compilation_cache", False)  # compile time is one of the figures
     machine, measured = hardware.describe(), []
     for (n, p), name in product(shapes, precisions):
-        print(f"Timing n = {n:,}, p = {p} in {name}", file=sys.stderr, flush=True)
+        say(f"Timing n = {n:,}, p = {p} in {name}")
         batches = batch or rates.default_batches(n, p)
         bandwidth = machine["bandwidth_bytes_per_second"]
         measured += list(rates.measure(chosen, family, (n, p), batches, name, bandwidth))

@@ -9,6 +9,7 @@ import typer
 from typer import Option
 
 from manyfit.core.checks import check_choice
+from manyfit.report.stderr import say
 
 
 def register(app: typer.Typer) -> None:
@@ -61,7 +62,6 @@ def fit(
     from manyfit.api.groups import fit_groups
     from manyfit.batch.fitting import check_options
     from manyfit.cli import methods, output
-    from manyfit.core.text import printable
     from manyfit.frames.files import open_file
     from manyfit.inference.covariance import COVARIANCES
     from manyfit.inference.distributions import check_level
@@ -97,7 +97,7 @@ def fit(
                 else fit_frame(estimator, frames[key], check_options())
             )
         for warning in caught:
-            print(printable(f"{name}: {warning.message}"), file=sys.stderr)
+            say(f"{name}: {warning.message}")
 
     report = output.GroupReport(formula, fits) if by else output.Report(formula, fits, level, cov)
     sys.stdout.write(getattr(report, format)())

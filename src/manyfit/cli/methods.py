@@ -51,7 +51,7 @@ def settings(text: str) -> dict[str, Any]:
             raise ValueError(f"A setting is written name=value, such as prior_df=4, not {part!r}.")
         try:
             parsed = _value(ast.parse(value.strip(), mode="eval").body)
-        except (SyntaxError, TypeError):
+        except (SyntaxError, TypeError, RecursionError, MemoryError):  # the last two: too deep
             parsed = value.strip()
         found[name.strip().replace("-", "_")] = parsed
     return found

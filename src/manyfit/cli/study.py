@@ -7,6 +7,9 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
+from manyfit.core.text import printable
+from manyfit.report.stderr import say
+
 Name = Annotated[str, Argument(metavar="STUDY", help="A built-in study's name, or a TOML file.")]
 Stored = Annotated[Path, Argument(metavar="DIR", help="A folder written by run --out.")]
 Replications = Annotated[int | None, Option("--reps", help="Replications in each cell.")]
@@ -76,18 +79,19 @@ def run(
     chosen = _study(study, reps, seed)
     if measure:
         Binder(chosen.replace(table=measure)).setups()  # a misspelling should not cost a run
+    if out is None and sys.stdout is None:
+        raise ValueError("Standard output is closed, so the table would be lost. Use --out.")
     try:
-        results = chosen.run(
-            out, keep_estimates=keep_estimates, shard=shard, client=scheduler, progress=True
-        )
+        with chosen._running(out, keep_estimates, shard, scheduler, progress=True) as results:
+            chosen._warn_of_shortfall(results)
+            if shard is None:
+                print(results.table(measure, format, common=common), end="", flush=True)
+            else:
+                print(printable(f"Shard {shard} is done. When all are, see: manyfit table {out}"))
     except KeyboardInterrupt:
-        kept = f"Finished chunks are in {out}: the same command resumes."
-        print(f"Interrupted. {kept if out else 'Use --out to keep results.'}", file=sys.stderr)
+        kept = f" Finished chunks are in {out}: the same command resumes." if out else ""
+        say(f"Interrupted.{kept}")
         raise typer.Exit(130) from None
-    if shard is None:
-        print(results.table(measure, format, common=common), end="")
-    else:
-        print(f"Shard {shard} is done. When all are, see: manyfit table {out}")
 
 
 def init(
@@ -109,7 +113,7 @@ def init(
             copy.write(content)
     except FileExistsError:
         raise ValueError(f"{file} exists. Name another file: manyfit init {name} FILE") from None
-    print(f"Wrote {file}. Edit it, then: manyfit run {file}")
+    print(printable(f"Wrote {file}. Edit it, then: manyfit run {file}"))
 
 
 def plan(
@@ -164,7 +168,7 @@ def plot(
 
     out = out or folder / f"{kind}.png"
     load_study(folder).plot(measure, kind, x=x, y=y, common=common, where=_levels(where), path=out)
-    print(f"Wrote {out}")
+    print(printable(f"Wrote {out}"))
 
 
 def replay(

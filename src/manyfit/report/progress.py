@@ -1,12 +1,12 @@
 """A run's progress on standard error: a bar on a terminal, and plain lines in a log."""
 
 import shutil
-import sys
 import time
 from datetime import timedelta
 from pathlib import Path
 from typing import Any, Self
 
+from manyfit.report.stderr import on_terminal, say, stderr_optional
 from manyfit.study.runner import Observer
 
 _SECONDS_BETWEEN_LINES = 10
@@ -32,23 +32,26 @@ class Progress(Observer):
         self._bar: Any = None
 
     def __enter__(self) -> Self:
-        if sys.stderr.isatty():
+        if on_terminal():
             from rich import console, progress
 
             columns = progress.BarColumn(), progress.TextColumn("{task.description}", markup=False)
-            self._bar = progress.Progress(
+            bar = progress.Progress(
                 *columns,
                 console=console.Console(stderr=True),
                 transient=True,
                 redirect_stdout=False,
             )
-            self._task = self._bar.add_task("Compiling", total=None)
-            self._bar.start()
+            self._task = bar.add_task("Compiling", total=None)
+            with stderr_optional():
+                bar.start()
+                self._bar = bar
         return self
 
     def __exit__(self, *_: object) -> None:
         if self._bar is not None:
-            self._bar.stop()
+            with stderr_optional():
+                self._bar.stop()
 
     def planned(self, replications: int, disk: int | None) -> None:
         self._total += replications
@@ -57,7 +60,7 @@ class Progress(Observer):
             free = in_bytes(shutil.disk_usage(self._out).free)
             line += f" They will take about {in_bytes(disk)} in {self._out}, where {free} are free."
         if self._bar is None or disk is not None:
-            print(line, file=sys.stderr, flush=True)
+            say(line)
 
     def advanced(self, replications: int) -> None:
         now = time.monotonic()
@@ -72,4 +75,4 @@ class Progress(Observer):
             self._bar.update(self._task, completed=self._done, total=self._total, description=line)
         elif now - self._said > _SECONDS_BETWEEN_LINES or self._done == self._total:
             self._said = now
-            print(line, file=sys.stderr, flush=True)
+            say(line)

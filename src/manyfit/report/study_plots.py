@@ -288,7 +288,7 @@ def plot(
         drawing.heatmap(x, drawing.factor("y", y, x))
     else:
         getattr(drawing, kind)()
-    drawing.figure.suptitle(_plain(title, 80))
+    drawing.figure.suptitle("\n".join(filter(None, [_plain(title, 80), findings.warning])))
     if path is not None:
         drawing.figure.savefig(path, dpi=150)
     return drawing.figure

@@ -155,7 +155,7 @@ class StudyTables:
         return "\n".join(self._long(p, count, True, p is parts[-1]).render() for p in parts)
 
     def _tidy(self) -> Table:
-        factors = self._findings.factors
+        factors, unfinished = self._findings.factors, self._findings.unfinished
         rows = [
             [
                 *map(result.cell.labels.get, factors),
@@ -164,6 +164,7 @@ class StudyTables:
                 column.measure,
                 column.baseline,
                 *found,
+                *unfinished.values(),
             ]
             for result in self._findings.results
             for name in result.cell.estimators
@@ -171,7 +172,8 @@ class StudyTables:
             if (found := self._found.get((result.cell.id, column), {}).get(name))
         ]
         return Table(
-            [*factors, "estimator", "term", "measure", "baseline", *Measured._fields], rows
+            [*factors, "estimator", "term", "measure", "baseline", *Measured._fields, *unfinished],
+            rows,
         )
 
     def _footnotes(self, marked: bool) -> Iterator[str]:
@@ -206,8 +208,8 @@ class StudyTables:
             listed = "; ".join(f"{', '.join(names)}: {said}" for said, names in causes.items())
             rule = "every estimator's" if self._common else "that estimator's"
             yield f"A failed fit is left out of {rule} measures. {listed}."
-        if findings.missing:
-            yield f"INCOMPLETE: {findings.missing:,} replications are still to be run."
+        if findings.warning:
+            yield findings.warning
         yield from self._notes
 
 

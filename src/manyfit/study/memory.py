@@ -1,7 +1,9 @@
 """Results held in memory. They too merge chunk by chunk, so memory stays flat."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
+from manyfit.core.limits import check_memory
 from manyfit.study.cells import Cell
 from manyfit.study.jobs import Done, Job
 from manyfit.study.measures import Chunks
@@ -9,6 +11,13 @@ from manyfit.study.replication import Estimates
 from manyfit.study.summary import Summary
 
 _MOST_BYTES = 2**25  # of estimates kept, unless the caller asks for them all
+
+
+class Held(NamedTuple):
+    """A cell's results so far, with each chunk of estimates, if kept, by its first replication."""
+
+    summary: Summary
+    estimates: dict[int, dict[str, Estimates]]
 
 
 class Memory:
@@ -20,6 +29,8 @@ class Memory:
 
     def jobs(self, cells: list[Cell]) -> list[Job]:
         size = sum(cell.estimate_bytes(cell.replications) for cell in cells)
+        if self._asked:
+            check_memory("Keeping every estimate, without a folder to store them in,", size)
         if self._asked is None and size > _MOST_BYTES:
             self._keep, self._estimates = False, {}
         return [
@@ -33,12 +44,21 @@ class Memory:
 
     def add(self, cell: Cell, job: Job, done: Done) -> None:
         assert done.summary is not None
+        if self._keep:  # before the summary, so that Ctrl-C cannot leave one without its estimates
+            self._estimates.setdefault(cell.id, {})[job.first] = done.estimates
         self._early[cell.id, job.first] = done.summary
         # Merging in order makes even the last digits the same from run to run.
         while (summary := self._early.pop((cell.id, self.done(cell)), None)) is not None:
             self._merged[cell.id] = self._merged[cell.id] + summary if self.done(cell) else summary
-        if self._keep:
-            self._estimates.setdefault(cell.id, {})[job.first] = done.estimates
+
+    def held(self, cell: Cell) -> Held:
+        chunks, done = self._estimates.get(cell.id, {}), self.done(cell)
+        return Held(self._merged[cell.id], {i: chunks[i] for i in chunks if i < done})
+
+    def restore(self, cell: Cell, held: Held) -> None:
+        self._merged[cell.id], self._estimates[cell.id] = held
+        if not (self._keep and held.estimates):
+            self._keep, self._estimates = False, {}
 
     def summary(self, cell: Cell) -> Summary | None:
         return self._merged.get(cell.id)

@@ -38,6 +38,17 @@ class Findings:
         done = {result.cell.id: result.summary.replications for result in self.results}
         return sum(max(cell.replications - done.get(cell.id, 0), 0) for cell in self.cells)
 
+    @property
+    def unfinished(self) -> dict[str, int]:
+        """The column that a tidy table gains while replications are missing."""
+        return {"INCOMPLETE": missing} if (missing := self.missing) else {}
+
+    @property
+    def warning(self) -> str:
+        """The same in words, or nothing."""
+        missing = self.missing
+        return f"INCOMPLETE: {missing:,} replications are still to be run." if missing else ""
+
     def columns(
         self, measures: Iterable[str], terms: Sequence[str] | None, baseline: str = ""
     ) -> list[Column]:

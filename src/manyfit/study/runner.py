@@ -8,17 +8,21 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from manyfit.core.checks import check_count
+from manyfit.core.limits import check_memory
 from manyfit.study.binding import Binder, Setup
 from manyfit.study.cells import Cell
+from manyfit.study.checkpoints import Checkpoints
 from manyfit.study.cluster import connected, run_on_cluster
 from manyfit.study.definition import Definition
 from manyfit.study.jobs import Done, Job, run_locally, share_programs, side_by_side
 from manyfit.study.measures import Chunks, Measured, Measures, parse_column
 from manyfit.study.memory import Memory
+from manyfit.study.settings import mentions
 from manyfit.study.summary import Inference, Summary
 
 _MOST_FOR_TARGET = 1_000_000
 _MOST_GROWTH = 10  # an early estimate of the Monte Carlo error can itself be far off
+_COPIES_OF_CHUNK = 3  # as computed, by estimator, and while it is summarised
 
 
 class Store(Protocol):
@@ -64,6 +68,7 @@ def run(
     shard: Any,
     client: Any,
     observer: Observer,
+    checkpoints: Checkpoints,
 ) -> tuple[list[Cell], Store]:
     inference = Inference(definition.level, definition.alternative)
     if shard is not None and (out is None or definition.target is not None):
@@ -76,9 +81,13 @@ def run(
     setups = {setup.cell.id: setup for setup in binder.setups()}
     cells = {id: setup.cell for id, setup in setups.items()}
 
-    store: Store = Memory(keep)
+    store: Store
     register: Callable[[list[Cell]], None] = lambda _: None  # noqa: E731
-    if out is not None:
+    if out is None:
+        store = Memory(keep)
+        if not mentions([vars(cell) for cell in cells.values()], "code"):
+            cells = checkpoints.resume(store, cells, [inference, definition.target, keep])
+    else:
         from manyfit.study.files import prepare
         from manyfit.study.folder import Folder
         from manyfit.study.manifest import Registrar, read_manifest
@@ -99,7 +108,9 @@ def run(
                 if wanted == cells:
                     break
                 cells = wanted
+                register(list(cells.values()))  # or a run stopped now would look finished
                 continue
+            _check_chunks(cells, jobs)
             disk = sum(disk_bytes(cells[job.cell], job) for job in jobs) if out else None
             observer.planned(sum(job.stop - job.first for job in jobs), disk)
             setups = share_programs(setups, jobs)
@@ -108,9 +119,17 @@ def run(
                     if count == 0:
                         register(list(cells.values()))
                     store.add(cells[job.cell], job, done)
+                    checkpoints.advanced(cells[job.cell])
                     observer.advanced(job.stop - job.first)
     register(list(cells.values()))
     return list(cells.values()), store
+
+
+def _check_chunks(cells: dict[str, Cell], jobs: list[Job]) -> None:
+    size, count = max(
+        (cells[j.cell].estimate_bytes(j.stop - j.first), j.stop - j.first) for j in jobs
+    )
+    check_memory(f"A chunk of {count:,} replications", _COPIES_OF_CHUNK * size)
 
 
 def _execute(
