@@ -118,12 +118,65 @@ def test_a_bad_data_set_fails_alone_with_its_cause(estimator):
     assert np.isnan(fit.coef[1:]).all()
 
 
-def test_a_scale_of_zero_is_a_failure_unless_every_row_is_on_the_fit():
+def robust(psi):
+    return mf.Robust(psi, tuning=TUNING[psi])
+
+
+def test_an_exact_fit_has_a_scale_of_zero():
     x, _, _ = sample(7)
-    line, few = x @ [1.0, 2, 3, 4], 5.0 * (np.arange(len(x)) < 3)
-    fit = padded.fit(HUBER, x, [line, 0 * line, line + few, few])
-    assert list(fit.status) == [mf.Status.OK] * 2 + [mf.Status.DEGENERATE] * 2
-    assert_allclose(fit.coef[:2], [[1, 2, 3, 4], [0, 0, 0, 0]], atol=1e-12)
+    fit = padded.fit(HUBER, x, np.outer([1, 0], x @ [1.0, 2, 3, 4]))
+    assert_allclose(fit.coef, [[1, 2, 3, 4], [0, 0, 0, 0]], atol=1e-12)
+    assert_allclose(np.c_[fit.scale, fit.se], 0, atol=1e-12)
+
+
+@pytest.mark.parametrize("psi", NORMS)
+def test_the_fit_passes_through_a_majority_and_claims_no_standard_errors(psi):
+    x, y, rng = sample(11, count=60)
+    truth = np.outer(rng.choice([0, 1e-12, 1, 1e12], 60), [1, 2, -3, 0.4])
+    size, off = np.where(truth[:, :1] > 0, truth[:, :1], 1), np.arange(35) < 5
+    y = np.einsum("rnp,rp->rn", x, truth) + size * off * rng.normal(0, 8, y.shape)
+    weights = rng.uniform(0.5, 2, y.shape)
+
+    fit = padded.fit(robust(psi), x, y, weights)
+
+    assert fit.ok.all() and not fit.scale.any() and np.isnan(fit.se).all()
+    assert_allclose(fit.coef / size, truth / size, atol=1e-13)
+    assert_allclose(fit.weights[:, -35:], weights * ~off)
+
+
+@pytest.mark.parametrize("psi", NORMS)
+@pytest.mark.parametrize("noise", [1, 0])
+def test_a_level_whose_rows_are_all_outliers_has_no_estimate(psi, noise):
+    x, _, rng = sample(12, count=3)
+    y = x[..., :3] @ [1.0, 2, 3] + noise * rng.normal(size=(3, 35))
+    # The mean of the second level lies outside its level stretch. The third has a majority.
+    for row, errors in enumerate([[-50, 50], [-50, -40, 30, 300], [0, 0, 0, 0, 50]]):
+        x[row, :, 3] = np.arange(35) < len(errors)
+        y[row, : len(errors)] += errors
+
+    status = padded.fit(robust(psi), x, y).status
+
+    assert status[0] == (mf.Status.NOT_UNIQUE if psi == "huber" else mf.Status.DEGENERATE)
+    assert status[1] in (mf.Status.NOT_UNIQUE, mf.Status.DEGENERATE)
+    assert status[2] == mf.Status.OK or psi != "huber"
+
+
+def test_lad_says_whether_its_minimum_is_unique():
+    x, y, rng = sample(13, n=16, count=60)
+    x, y, eye = x.round(), y // 3, np.eye(16)
+
+    fit = padded.fit(mf.LAD(), x, y)
+
+    def width(a, b, least):
+        """Of the set of minimisers, in a random direction."""
+        direction = np.r_[rng.normal(size=4), np.zeros(16)]
+        rows = np.block([[a, -eye], [-a, -eye], [np.zeros(4), np.ones(16)]])
+        limits = np.r_[b, -b, least + 1e-10]
+        return -sum(linprog(s * direction, rows, limits, bounds=(None, None)).fun for s in (1, -1))
+
+    assert fit.ok.all() and 0 < fit.unique.mean() < 1
+    widths = np.array([width(*case) for case in zip(x, y, fit.deviance, strict=True)])
+    assert (fit.unique == (widths < 1e-5)).all()
 
 
 @pytest.mark.parametrize("kind", ["smooth", "ties", "mostly exact", "mostly zero", "groups"])

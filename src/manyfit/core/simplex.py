@@ -23,6 +23,7 @@ class Vertex(NamedTuple):
     free: Array  # (n,): the rows that count, but for the p that define the fit
     pivots: Array
     optimal: Array
+    level: Array  # whether the sum stays the same along some edge; if not, the fit is unique
 
 
 class _Tableau(NamedTuple):
@@ -65,10 +66,13 @@ class _Programme(NamedTuple):
         held, edges = jnp.full(len(coef), -1, jnp.int32), jnp.eye(len(coef), dtype=coef.dtype)
         return _Tableau(residuals, held, edges, pivots, jnp.asarray(False))
 
+    def pull(self, at: _Tableau) -> Array:
+        """How fast the sum over the free rows falls along each edge."""
+        return dot(at.edges, self.design.moment(self.root * jnp.sign(at.residuals)))
+
     def pivot(self, at: _Tableau) -> _Tableau:
         n, p = self.design.x.shape
-        signs, loose = jnp.sign(at.residuals), at.held < 0
-        pull = dot(at.edges, self.design.moment(self.root * signs))
+        signs, loose, pull = jnp.sign(at.residuals), at.held < 0, self.pull(at)
         gain = jnp.abs(pull) - jnp.where(loose, 0, 1)
         length = jnp.sqrt(jnp.sum(dot(at.edges, self.gram) * at.edges, axis=1))
         # The steepest edge, measured in fitted values so that the units of X cannot matter.
@@ -136,4 +140,27 @@ def least_absolute(factor: Factor, target: Array, root: Array, *, skip: Array) -
         descend,
         (start, fixed.start(start, jnp.int32(0)), jnp.asarray(True), jnp.int32(0)),
     )
-    return Vertex(live.through(at, coef), at.residuals != 0, at.pivots, at.optimal & ~drifted)
+    level = jnp.any(jnp.abs(fixed.pull(at)) > 1 - _level_slope(coef))
+    optimal = at.optimal & ~drifted
+    return Vertex(live.through(at, coef), at.residuals != 0, at.pivots, optimal, level)
+
+
+def sole_minimum(factor: Factor, residuals: Array, root: Array, *, skip: Array) -> Array:
+    """Whether every other fit has a larger Σ|r|. Rows on this one have residuals of exactly zero.
+
+    It is so if the sum rises in every direction, and then it still does when the rows on the fit
+    weigh a little less. So the test is whether the simplex method stays put under those weights.
+    """
+    residuals, root = lax.stop_gradient((residuals, root))
+    # Near the fit only the signs of the residuals matter, and they keep the sum free of units.
+    sides = jnp.sign(residuals) / jnp.where(root > 0, root, 1)
+    lighter = root * jnp.where(residuals == 0, 1 - _level_slope(root), 1)
+    found = least_absolute(lax.stop_gradient(factor), sides, lighter, skip=skip)
+    # Any other vertex passes through one of the other rows, and so has moved by a whole unit.
+    moved = root * factor.basis.predict(found.coef)
+    return found.optimal & ~anywhere(jnp.abs(moved) > 0.5)
+
+
+def _level_slope(like: Array) -> float:
+    """The slope, as a share of one row's, below which an edge counts as level."""
+    return epsilon(like) ** 0.45

@@ -19,6 +19,7 @@ class Status(IntEnum):
     TOO_FEW_OBSERVATIONS = 6
     INVALID_START = 7
     DEGENERATE = 8
+    NOT_UNIQUE = 9
 
     @property
     def explanation(self) -> str:
@@ -35,6 +36,7 @@ _EXPLANATIONS = {
     Status.TOO_FEW_OBSERVATIONS: "there are no more usable rows than coefficients",
     Status.INVALID_START: "the starting fit has a mean outside the family's range",
     Status.DEGENERATE: "a quantity the estimator divides by is zero or negative for these data",
+    Status.NOT_UNIQUE: "other values of some coefficient fit these data equally well",
 }
 
 # Two provisional codes that callers never see. They ask for another pass over the data set.

@@ -5,10 +5,10 @@ from jax import Array
 
 from manyfit.core.data import Fit
 from manyfit.core.estimator import Estimator
-from manyfit.core.numerics import total
+from manyfit.core.numerics import anywhere, total
 from manyfit.core.order import order_statistic
-from manyfit.core.simplex import least_absolute
-from manyfit.core.status import Status, first, when
+from manyfit.core.simplex import least_absolute, sole_minimum
+from manyfit.core.status import DOUBTFUL, Status, first, when
 from manyfit.core.workspace import Workspace
 from manyfit.estimators.linear import residual_rounding, response
 
@@ -17,7 +17,7 @@ class LAD(Estimator):
     """The exact minimiser of Σ|r|: a fit through p of the rows, found by the simplex method.
 
     Known weights are precisions, so the sum is Σ √w |r|. ``deviance`` is that sum. If several fits
-    share the minimum, one of them is returned.
+    share the minimum, one of them is returned and ``unique`` is false.
     """
 
     @property
@@ -42,6 +42,16 @@ class LAD(Estimator):
             (spread > blur) | (deviance <= blur * data.count), spread**2, jnp.nan
         )
         unsolved = when(~vertex.optimal, work.solver.unless_sure(Status.NOT_CONVERGED))
+
+        # A further row on the fit may block a level edge, and only a second search can tell.
+        on_fit = ~vertex.free | (jnp.abs(residuals) <= blur)
+        unique, unclear = ~vertex.level, vertex.level & anywhere(vertex.free & on_fit)
+        if work.solver.careful:
+            skip = ~unclear | (work.status != Status.OK)
+            sole = sole_minimum(work.factor, jnp.where(on_fit, 0, residuals), root, skip=skip)
+            unique |= unclear & sole
+        else:
+            unsolved = first(unsolved, when(unclear, DOUBTFUL))
         return Fit(
             coef,
             dispersion=dispersion,
@@ -49,7 +59,7 @@ class LAD(Estimator):
             iterations=vertex.pivots,
             status=first(work.status, unsolved),
             cov=dispersion * work.factor.inverse,
-            extra={"sum_abs_resid": deviance},
+            extra={"sum_abs_resid": deviance, "unique": unique},
         )
 
 

@@ -10,8 +10,9 @@ from manyfit.core.data import Fit
 from manyfit.core.estimator import Estimator
 from manyfit.core.linalg import Factor
 from manyfit.core.loop import Local, Problem, Solution, minimise
-from manyfit.core.numerics import anywhere, rounding, total
+from manyfit.core.numerics import anywhere, epsilon, rounding, total
 from manyfit.core.order import median
+from manyfit.core.simplex import sole_minimum
 from manyfit.core.status import DEFERRED, Status, first, when
 from manyfit.core.workspace import Workspace
 from manyfit.estimators.linear import Response, residual_rounding, response
@@ -48,7 +49,8 @@ class MEstimator(Estimator):
 class Robust(MEstimator):
     """Solve Σ ψ(r/σ) x = 0 with σ = median|r|/0.6745, from least squares, as ``MASS::rlm`` does.
 
-    The covariance is Huber's, with his small-sample correction. ``scale`` is σ.
+    The covariance is Huber's, with his small-sample correction. ``scale`` is σ. If it is zero
+    because most rows lie on the fit, but not all, the standard errors are NaN.
     """
 
     def solve(self, work: Workspace) -> Fit:
@@ -57,7 +59,12 @@ class Robust(MEstimator):
 
 class MEstimate(NamedTuple):
     fit: Fit
-    variance: Array  # the covariance is this times (X'WX)⁻¹
+    variance: Array  # A²
+    tied: Array  # the scale is zero although some rows are off the fit
+
+    def covariance(self, unscaled: Array) -> Array:
+        """Ties leave the spread of the errors unknown, and zero would claim certainty."""
+        return jnp.where(self.tied, jnp.nan, self.variance * unscaled)
 
 
 class _Point(NamedTuple):
@@ -79,6 +86,10 @@ class _Equations(Problem):
     def newton(self) -> bool:
         # The median and ψ have corners, across which a last long step would not be exact.
         return False
+
+    def blur(self, coef: Array) -> Array:
+        """The largest scale that is zero but for rounding."""
+        return 10 * residual_rounding(self.factor, coef, self.response.count) + self.floor
 
     def at(self, eta: Array) -> _Point:
         residuals = self.response.residuals(eta)
@@ -118,7 +129,7 @@ def _find_root(work: Workspace, problem: _Equations, start: Fit) -> Solution:
         return minimise(problem, work.design, work.solver, coef, skip=skip)
 
     failed = start.status != Status.OK
-    if isinstance(problem.loss, Huber):
+    if not problem.loss.redescends:
         return search(problem, start.coef, failed)
     # A shortened step can lead a redescending ψ to another root. So steps are guarded only where
     # whole ones never settle, as when the scale swings between two values.
@@ -142,33 +153,109 @@ def m_estimate(work: Workspace, loss: Loss) -> MEstimate:
     few_rows = jnp.minimum(work.df_resid / (20 * p), 1) ** 2
     problem = _Equations(loss, data, work.factor, floor, near * few_rows)
     solution = _find_root(work, problem, start)
+    coef, at = solution.coef, problem.at(work.design.predict(solution.coef))
 
-    at = problem.at(work.design.predict(solution.coef))
-    weight, slope = loss.weight(at.u), loss.slope(at.u)
+    # Reweighting closes in on a scale of zero only geometrically, so it stops some way short.
+    blur, farthest = problem.blur(coef), jnp.max(jnp.abs(at.residuals))
+    vanishing = (at.scale <= 1000 * blur) & (farthest > 100 * jnp.maximum(at.scale, blur))
+    settled = first(solution.status, when(vanishing, work.solver.unless_sure(Status.OK)))
+    variance, weight = _huber_variance(work, problem, at), loss.weight(at.u)
+    status = first(_isolation(work, problem, at, settled), settled)
+    status = jnp.where((at.scale <= blur) & ~vanishing, Status.OK, status)  # every row is on it
+    scale, tied = at.scale, jnp.asarray(False)
+    if work.solver.careful:
+        exact = _through_majority(work, problem, coef, at, vanishing | (settled != Status.OK))
+        tied = exact.found
+        coef, status = jnp.where(tied, exact.coef, coef), jnp.where(tied, exact.status, status)
+        scale, variance = jnp.where(tied, 0, scale), jnp.where(tied, 0, variance)
+        weight = jnp.where(tied, exact.on_fit, weight)
+
+    # On the way back from a huge outlier the scale only looks small, so the loop must be done.
+    deferred = when(solution.status == DEFERRED, DEFERRED)
+    fit = Fit(
+        coef,
+        dispersion=scale**2,
+        deviance=2 * scale**2 * total(loss.value(at.u)),
+        iterations=solution.iterations,
+        status=first(start.status, deferred, status),
+        weights=data.weigh(weight),
+        extra={"scale": scale},
+    )
+    estimate = MEstimate(fit, variance, tied)
+    return estimate._replace(fit=fit.replace(cov=estimate.covariance(work.factor.inverse)))
+
+
+def _huber_variance(work: Workspace, problem: _Equations, at: _Point) -> Array:
+    """A², with Huber's small-sample correction."""
+    loss, data, p = problem.loss, problem.response, work.x.shape[1]
+    slope = loss.slope(at.u)
     mean_slope = data.mean(slope)
     spread = data.mean((slope - mean_slope) ** 2) / (data.count - 1)
     correction = 1 + p * spread / mean_slope**2
-    variance = total((weight * at.residuals) ** 2) / work.df_resid * (correction / mean_slope) ** 2
+    pulls = loss.weight(at.u) * at.residuals
+    return total(pulls**2) / work.df_resid * (correction / mean_slope) ** 2
 
-    # A scale of zero is an answer if every row is on the fit. If only most are, it says nothing.
-    blur = 10 * residual_rounding(work.factor, solution.coef, data.count) + floor
-    inexact = anywhere(jnp.abs(at.residuals) > 100 * blur)
-    # On the way back from a huge outlier the scale only looks small, so the loop must be done.
-    unfinished = (solution.status < 0) & (at.scale > floor)
-    collapsed = when(inexact, jnp.where(unfinished, solution.status, Status.DEGENERATE))
-    settled = first(solution.status, when(mean_slope <= 0, Status.DEGENERATE))
-    if work.solver.careful:
-        # A redescending ψ can reject every row that bears on some coefficient.
-        undetermined = work.design.factor(data.weigh(weight)).status != Status.OK
-        settled = jnp.where(undetermined & (settled != Status.OK), Status.DEGENERATE, settled)
-    fit = Fit(
-        solution.coef,
-        dispersion=at.scale**2,
-        deviance=2 * at.scale**2 * total(loss.value(at.u)),
-        iterations=solution.iterations,
-        status=first(start.status, jnp.where(at.scale <= blur, collapsed, settled)),
-        cov=variance * work.factor.inverse,
-        weights=data.weigh(weight),
-        extra={"scale": at.scale},
+
+def _isolation(work: Workspace, problem: _Equations, at: _Point, settled: Array) -> Array:
+    """OK if the root is a strict minimum of Σρ at its scale, and otherwise why it is not."""
+    loss, data, unless_sure = problem.loss, problem.response, work.solver.unless_sure
+    # Reweighting stops at the near end of a level stretch, with a row on a corner of ψ.
+    slope = loss.slope(at.u * (1 + epsilon(at.u) ** 0.4))
+    curvature = work.design.factor(data.weigh(slope))
+    level = curvature.status != Status.OK
+    if loss.redescends:
+        level |= _rests_on_one_row(work, curvature, data.weigh(slope))
+    status = first(
+        when(data.mean(slope) <= 0, Status.DEGENERATE),
+        when(level, unless_sure(Status.NOT_UNIQUE)),
     )
-    return MEstimate(fit, variance)
+    status = jnp.where(settled == Status.OK, status, Status.OK)
+    if work.solver.careful and loss.redescends:
+        all_rejected = work.design.factor(data.weigh(loss.weight(at.u))).status != Status.OK
+        status = first(when(all_rejected, Status.DEGENERATE), status)
+    return status
+
+
+def _rests_on_one_row(work: Workspace, kept: Factor, weights: Array) -> Array:
+    """Whether one row alone sets a coefficient because ψ rejects the others that bear on it.
+
+    A fit through any one of those would do as well.
+    """
+    margin = epsilon(weights) ** 0.5
+    alone = jnp.abs(weights * kept.quadratic() - 1) < margin
+    return anywhere(alone & (work.rows.weigh(work.factor.quadratic()) < 1 - margin))
+
+
+class _Exact(NamedTuple):
+    found: Array  # most rows lie on the fit, and some do not
+    coef: Array
+    on_fit: Array
+    status: Array
+
+
+def _through_majority(
+    work: Workspace, problem: _Equations, coef: Array, at: _Point, wanted: Array
+) -> _Exact:
+    """The limit of reweighting as the scale vanishes: least squares on the rows it closes in on."""
+    loss, data = problem.loss, problem.response
+    close = (loss.slope(at.u) > 0) | (jnp.abs(at.residuals) <= 100 * problem.blur(coef))
+    weights = data.weigh((close | ~wanted).astype(coef.dtype))
+    factor = work.design.factor(weights)
+    determined = factor.status == Status.OK
+    refit = factor.solve(weights * data.target)
+    refit += factor.solve(weights * (data.target - work.design.predict(refit)))
+    coef = jnp.where(determined, refit, coef)
+
+    at, blur = problem.at(work.design.predict(coef)), problem.blur(coef)
+    on_fit = jnp.abs(at.residuals) <= 100 * blur
+    found = wanted & (at.scale <= jnp.where(determined, 1, 1000) * blur) & anywhere(~on_fit)
+    if loss.redescends:
+        arbitrary = _rests_on_one_row(work, factor, weights)
+        status = first(when(~determined, Status.DEGENERATE), when(arbitrary, Status.NOT_UNIQUE))
+    else:
+        # The other rows still pull: at a scale of zero, Huber's loss is the absolute value.
+        residuals, root = jnp.where(on_fit, 0, at.residuals), data.standardise(work.design.ones)
+        skip = ~(found & determined) | (work.status != Status.OK)
+        unique = determined & sole_minimum(work.factor, residuals, root, skip=skip)
+        status = when(~unique, Status.NOT_UNIQUE)
+    return _Exact(found, coef, on_fit, status)

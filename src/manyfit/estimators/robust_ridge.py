@@ -48,7 +48,8 @@ class RidgeM(MEstimator):
         return SHRUNKEN
 
     def solve(self, work: Workspace) -> Fit:
-        (robust, variance), scale = self.estimate(work), work.share(standardise)
+        estimate, scale = self.estimate(work), work.share(standardise)
+        robust, variance = estimate.fit, estimate.variance
         k = scale.rule_of_1975(robust.coef, variance)
         fit = shrink(work, scale, k, work.share(least_squares), robust.coef)
         sloped = scale.require_slopes(robust.coef, variance, work.factor)
@@ -56,7 +57,7 @@ class RidgeM(MEstimator):
             dispersion=robust.dispersion,
             iterations=robust.iterations,
             status=first(robust.status, sloped, fit.status),
-            cov=variance * fit.cov,
+            cov=estimate.covariance(fit.cov),
             weights=robust.weights,
             extra=fit.extra | robust.extra,
         )

@@ -14,6 +14,8 @@ from manyfit.core.value import Value
 class Loss(Value):
     """Methods take |u|."""
 
+    redescends = True  # ψ falls back to zero
+
     def value(self, u: Array) -> Array:
         """ρ(u)."""
         raise NotImplementedError
@@ -31,6 +33,7 @@ class Huber(Loss):
     """Quadratic up to c, then linear (Huber 1964)."""
 
     c: Any = 1.345
+    redescends = False
 
     def value(self, u: Array) -> Array:
         inner = jnp.minimum(u, self.c)

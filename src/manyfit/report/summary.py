@@ -116,6 +116,8 @@ class Described(NamedTuple):
         for code, count in zip(map(Status, codes), counts, strict=True):
             which = f"{count:,} data set(s)" if self.status.ndim else "The fit"
             notes.append(f"{which} failed with {code.name}: {self.cause or code.explanation}.")
+        if self.measures.get("unique") == 0:
+            notes.append(f"The estimate is not unique: {Status.NOT_UNIQUE.explanation}.")
         if not notes and np.isnan(self.columns["std_error"]).all():
             notes.append("There are no standard errors. manyfit.bootstrap can give them.")
         return notes
