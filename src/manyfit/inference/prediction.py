@@ -2,16 +2,16 @@
 
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
 from manyfit.core.checks import check_choice
-from manyfit.core.numerics import dot
+from manyfit.core.numerics import dot, epsilon, rounding
 from manyfit.inference.covariance import factored
 from manyfit.inference.distributions import t_critical
 from manyfit.inference.fitted import Fitted
 from manyfit.inference.kinds import Kind
+from manyfit.models.links import Curve
 
 
 class Prediction(NamedTuple):
@@ -68,9 +68,48 @@ def predict_interval(
     if scale == "link":
         return Prediction(eta, eta - reach, eta + reach, se)
 
-    def to_mean(eta: Array) -> Array:
-        return fitted.estimator.mean(eta, fitted.fit)
+    lower, upper, slope = _carry_back(fitted, eta, reach)
+    parts = lower, upper, jnp.abs(slope) * se
+    return Prediction(mean, *(jnp.where(jnp.isnan(mean + se), jnp.nan, part) for part in parts))
 
-    ends = [to_mean(jnp.clip(end, *_domain(fitted))) for end in (eta - reach, eta + reach)]
-    parts = jnp.minimum(*ends), jnp.maximum(*ends), jnp.abs(jax.jvp(to_mean, (eta,), (se,))[1])
-    return Prediction(mean, *(jnp.where(jnp.isnan(mean), mean, part) for part in parts))
+
+def _carry_back(fitted: Fitted, eta: Array, reach: Array) -> tuple[Array, Array, Array]:
+    """The least and greatest mean within ``reach`` on the branch of ``eta``, and the slope there.
+
+    An end has left that branch, past a pole or a turning point, if its mean is undefined, moves the
+    other way, or lies on the wrong side of the estimate. That side of the interval is then open.
+    """
+
+    def curve(eta: Array) -> Curve:
+        return Curve.of(lambda eta: fitted.estimator.mean(eta, fitted.fit), eta)
+
+    centre = curve(eta)
+    left, right = (curve(jnp.clip(end, *_domain(fitted))) for end in (eta - reach, eta + reach))
+    # Far out in a tail the slope underflows, and the ends give the direction.
+    falling = jnp.where(jnp.abs(centre.slope) > 0, centre.slope < 0, right.value < left.value)
+    low, high = _mean_range(fitted)
+
+    def limit(side: int, open_end: Any) -> Array:
+        use_left = falling == (side > 0)
+        value = jnp.where(use_left, left.value, right.value)
+        slope = jnp.where(use_left, left.slope, right.slope)
+        gain = jnp.where(value == centre.value, 0, side * (value - centre.value))
+        turned = jnp.where(falling, slope > 0, slope < 0)
+        on_branch = (gain >= -rounding(eta) * jnp.abs(centre.value)) & ~turned
+        return jnp.where(on_branch, value, open_end)
+
+    lower = jnp.minimum(jnp.maximum(limit(-1, low), low), centre.value)
+    upper = jnp.maximum(jnp.minimum(limit(1, high), high), centre.value)
+    return lower, upper, centre.slope
+
+
+def _mean_range(fitted: Fitted) -> tuple[Any, Any]:
+    """The means that the family and the link, or else the transformation, can give."""
+    if fitted.kind is Kind.TRANSFORMED:
+        return 0.0, jnp.inf
+    model = getattr(fitted.estimator, "model", None)
+    if model is None:
+        return -jnp.inf, jnp.inf
+    low, high = model.family.mean_range
+    below_zero = jnp.asarray(-epsilon(fitted.fit.coef), fitted.fit.coef.dtype)
+    return jnp.where(jnp.isnan(model.link.link(below_zero)), max(low, 0.0), low), high
