@@ -23,14 +23,16 @@ from manyfit.inference.distributions import Test, check_level
 from manyfit.inference.fitted import Fitted
 from manyfit.inference.hypotheses import columns_of
 from manyfit.report.summary import tidy_frame
-from manyfit.scenarios.analyses import Evidence, coefficients
+from manyfit.scenarios.analyses import coefficients, limiting_coefficients
+from manyfit.scenarios.evidence import Evidence
 from manyfit.scenarios.resamples import (
     BOOTSTRAPS,
     MOST_JACKKNIFE_GROUPS,
     Jackknife,
+    Measured,
     Pairs,
     Permutation,
-    Scheme,
+    Resampling,
 )
 
 if TYPE_CHECKING:
@@ -51,11 +53,11 @@ def _result(fit: Any, data: tuple[Any, ...], options: dict[str, Any]) -> Result:
 
 
 def _run(
-    result: Result, scheme: Scheme, measure: Any, numbers: range, seed: int
+    result: Result, resampling: Resampling, numbers: range, seed: int
 ) -> tuple[np.ndarray, np.ndarray]:
     with engine_settings():
         fitted = result.estimator, result._data.data, result._fit
-        found = map_resamples(scheme, measure, *fitted, numbers, seed, result._options["threads"])
+        found = map_resamples(resampling, *fitted, numbers, seed, result._options["threads"])
     return result._shown(found)
 
 
@@ -63,7 +65,7 @@ class _OfFit(Value):
     statistic: Callable[[Fit], Any]
 
     def __call__(self, fitted: Fitted) -> Array:
-        return jnp.ravel(jnp.asarray(self.statistic(fitted.fit), float))
+        return fitted.checked(jnp.ravel(jnp.asarray(self.statistic(fitted.fit), float)))
 
 
 class Bootstrap:
@@ -75,8 +77,10 @@ class Bootstrap:
     def __init__(
         self, result: Result, method: str, measure: Any, draws: np.ndarray, status: np.ndarray
     ) -> None:
-        self.result, self.method, self.draws, self.status = result, method, draws, status
-        self._measure, self._resamples = measure, np.moveaxis(draws, -2, 0)
+        self.result, self.method, self.status, self._measure = result, method, status, measure
+        self.draws = np.where(status[..., None] == Status.OK, draws, np.nan)
+        # A separated resample has no moments, but its limit has a place among the others.
+        self._resamples, self._ranked = (np.moveaxis(part, -2, 0) for part in (self.draws, draws))
         named = measure is coefficients
         self.terms = result.labels.terms if named else tuple(map(str, range(draws.shape[-1])))
 
@@ -85,12 +89,15 @@ class Bootstrap:
         """The number of resamples without a fit, by cause."""
         return count_failures(self.status)
 
+    def _jackknife(self, groups: range) -> np.ndarray:
+        return _run(self.result, Measured(Jackknife(), self._measure), groups, 0)[0]
+
     @cached_property
     def estimate(self) -> np.ndarray:
         if self._measure is coefficients:
             return np.asarray(self.result.coef, float)
         nothing_left_out = range(MOST_JACKKNIFE_GROUPS, MOST_JACKKNIFE_GROUPS + 1)
-        return _run(self.result, Jackknife(), self._measure, nothing_left_out, 0)[0][..., 0, :]
+        return self._jackknife(nothing_left_out)[..., 0, :]
 
     @cached_property
     def se(self) -> np.ndarray:
@@ -105,7 +112,7 @@ class Bootstrap:
         data = self.result._data.data
         n = data.x.shape[-2]
         groups = range(min(n, MOST_JACKKNIFE_GROUPS))
-        left_out = _run(self.result, Jackknife(), self._measure, groups, 0)[0]
+        left_out = self._jackknife(groups)
         count = n if data.weights is None else np.sum(np.asarray(data.weights) > 0, -1)[..., None]
         real = np.arange(len(groups)) < count
         return resampled.acceleration(
@@ -116,7 +123,7 @@ class Bootstrap:
         """``(..., p, 2)``: the lower and upper limits. ``interval`` is "bca" or "percentile"."""
         check_choice("interval", interval, resampled.INTERVALS)
         level, skew = check_level(level), self._acceleration if interval == "bca" else None
-        limits = resampled.limits(self.estimate, self._resamples, level, interval, skew)
+        limits = resampled.limits(self.estimate, self._ranked, level, interval, skew)
         return np.moveaxis(limits, 0, -1)
 
     def tidy(self, level: float = 0.95, interval: str = "bca") -> "pd.DataFrame":
@@ -150,7 +157,8 @@ def bootstrap(
 
     ``fit`` is a result, or an estimator followed by the arguments of ``manyfit.fit``. ``method`` is
     "pairs", "wild" or "parametric". ``statistic`` is a JAX function of a ``Fit`` to resample in
-    place of the coefficients. Resamples without a fit are counted, warned of and left out.
+    place of the coefficients. Resamples without a fit are counted, warned of and left out,
+    except that separated ones enter the intervals of the coefficients at their limits.
     """
     scheme = choose("method", method, BOOTSTRAPS)
     check_count("resamples", resamples, least=2, most=MOST_RESAMPLES)
@@ -161,7 +169,8 @@ def bootstrap(
     measure = coefficients if statistic is None else _OfFit(statistic)
     if statistic is not None and method == "pairs":
         scheme = Pairs(coefficients_only=False)
-    draws, status = _run(result, scheme, measure, range(resamples), seed)
+    resampling = Measured(scheme, limiting_coefficients if statistic is None else measure)
+    draws, status = _run(result, resampling, range(resamples), seed)
     warn_of_failures(status, "resamples")
     return Bootstrap(result, method, measure, draws, status)
 
@@ -191,7 +200,7 @@ def permutation_test(
         columns = tuple(dict.fromkeys(found))
     evidence = Evidence(Permutation(columns), alternative, cov)
     evidence.check(result._data.unchecked.x.shape[-1])
-    draws, status = _run(result, evidence.scheme, evidence, range(resamples + 1), seed)
+    draws, status = _run(result, evidence, range(resamples + 1), seed)
     warn_of_failures(status[..., 1:], "permutations")
     test = evidence.verdict(draws.T, np.sum(status[..., 1:] != Status.OK, axis=-1))
     return test.replace(p_value=test.p_value[()])

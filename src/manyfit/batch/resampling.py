@@ -1,6 +1,5 @@
 """The resamples of each data set, as a batch over that one data set."""
 
-from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -20,13 +19,12 @@ from manyfit.core.status import first
 from manyfit.core.workspace import Workspace
 from manyfit.inference.fitted import Fitted
 from manyfit.inference.kinds import kind_of
-from manyfit.scenarios.resamples import Scheme
+from manyfit.scenarios.resamples import Resampling
 
 
 class _ResampleTask(Task):
     estimator: Estimator
-    scheme: Scheme
-    measure: Callable[[Fitted], Array]
+    resampling: Resampling
     seed: Any
     data_set: Any
     data: dict[str, Any]
@@ -35,14 +33,13 @@ class _ResampleTask(Task):
     def __call__(self, number: Array, solver: Solver) -> tuple[Any, Array]:
         work = Workspace(Data(**self.data), Solver(solver.careful))
         fitted = Fitted(self.estimator, work, self.fit, data_set_key(self.seed, self.data_set))
-        values, status = self.scheme.refitter(fitted, self.measure)(number, solver)
+        values, status = self.resampling.refitter(fitted)(number, solver)
         status = first(fitted.status, status)
         return (values, status.astype(np.int8)), status
 
 
 def map_resamples(
-    scheme: Scheme,
-    measure: Callable[[Fitted], Array],
+    resampling: Resampling,
     estimator: Estimator,
     data: Data,
     fit: Fit,
@@ -50,11 +47,11 @@ def map_resamples(
     seed: int,
     threads: int | None,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """``measure`` and status for each data set and each resample in ``numbers``."""
+    """The values and status for each data set and each resample in ``numbers``."""
     (n, p), (shared, rows) = data.x.shape[-2:], split(data)
     count = len(fit.coef) * len(numbers)
     check_memory(f"Keeping {count:,} resamples", 2 * 8 * count)  # they are stacked from parts
-    shared_design = scheme.shares_design(kind_of(estimator))
+    shared_design = resampling.scheme.shares_design(kind_of(estimator))
     copied = n if shared_design and keeps_products(n, p) else n * p
     estimator, words = cast(estimator, np.float64), seed_words(seed)
     fit = jax.tree.map(np.asarray, fit.replace(cov=None, weights=None))
@@ -65,9 +62,7 @@ def map_resamples(
 
         own_rows, own_fit = jax.tree.map(own, (rows, fit))
         return map_rows(
-            _ResampleTask(
-                estimator, scheme, measure, words, np.uint32(i), shared | own_rows, own_fit
-            ),
+            _ResampleTask(estimator, resampling, words, np.uint32(i), shared | own_rows, own_fit),
             np.arange(numbers.start, numbers.stop, dtype=np.uint32),
             row_numbers=estimator.workload(n, p) + p * p + copied,
             shared_design=shared_design,

@@ -10,6 +10,7 @@ from jax.scipy import special as jax_special
 from manyfit.core.checks import check_choice
 
 INTERVALS = ("bca", "percentile")
+_CONVERGENCE = 1e-7  # in standard errors, a hundred times what an iteration leaves
 
 
 def _libraries(values: Any) -> tuple[Any, Any]:
@@ -68,20 +69,38 @@ def limits(estimate: Any, draws: Any, level: Any, interval: str, skew: Any = Non
     low, high = (
         xp.take_along_axis(ordered, end(place).astype(int), axis=0) for end in (xp.floor, xp.ceil)
     )
-    return xp.where(xp.isnan(shares), xp.nan, low + (place - xp.floor(place)) * (high - low))
+    # Next to an infinite draw, such as a separated resample's, the limit is infinite too.
+    gap = xp.where(xp.isinf(high), 0, high) - xp.where(xp.isinf(low), 0, low)
+    between = xp.where(xp.isinf(high) & ~xp.isinf(low), high, low + (place - xp.floor(place)) * gap)
+    return xp.where(xp.isnan(shares), xp.nan, between)
 
 
-def tail_share(observed: Any, draws: Any, ties: float = 1.0) -> Any:
-    """The share of draws at least as large as ``observed``, counting it as one of them.
+def _share(observed: Any, draws: Any, beyond: Any) -> Any:
+    """The share of the valid draws that ``beyond`` counts, with ``observed`` as one of them."""
+    xp, _ = _libraries(draws)
+    count = _valid(draws)[0]
+    share = (1 + xp.sum(beyond, axis=0)) / (1 + count)
+    return xp.where(xp.isnan(observed) | (count == 0), xp.nan, share)
 
-    A draw equal to it, to rounding, counts for ``ties``.
-    """
+
+def mid_p_value(observed: Any, draws: Any) -> Any:
+    """Draws that tie with ``observed`` count for half, or binned counts would seldom reject."""
     xp, _ = _libraries(draws)
     blur = 1e-9 * xp.where(xp.isfinite(observed), xp.abs(observed), 0)
-    above, reaching = (
-        xp.sum(compare, axis=0)
-        for compare in (draws > (observed + blur)[None], draws >= (observed - blur)[None])
-    )
-    count = _valid(draws)[0]
-    share = (1 + above + ties * (reaching - above)) / (1 + count)
-    return xp.where(xp.isnan(observed) | (count == 0), xp.nan, share)
+    above, reaching = draws > (observed + blur)[None], draws >= (observed - blur)[None]
+    return _share(observed, draws, above / 2 + reaching / 2)
+
+
+def extreme_share(values: Any, errors: Any, units: Any) -> Any:
+    """The share of ``values`` that reach the first, to within their ``errors``.
+
+    A zero has no size by which to judge a tie, so ``units`` gives one. Where that is infinite the
+    values' own mean size serves. If all are the same infinity, nothing has been compared: NaN.
+    """
+    xp, _ = _libraries(values)
+    finite = xp.isfinite(values)
+    typical = xp.sum(xp.where(finite, xp.abs(values), 0), axis=0) / len(values)
+    least = values[0] - errors[0] - _CONVERGENCE * xp.where(xp.isinf(units[0]), typical, units[0])
+    share = _share(values[0], values[1:], (values + errors)[1:] >= least[None])
+    differs = finite | (values == -values[0][None])
+    return xp.where(xp.any(differs, axis=0), share, xp.nan)

@@ -13,29 +13,29 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from manyfit import inference
-from manyfit.core.checks import check_choice, check_count, choose
+from manyfit.core.checks import check_count, choose
 from manyfit.core.estimator import Estimator
 from manyfit.core.lapack import safe_vmap
 from manyfit.core.limits import MOST_RESAMPLES
 from manyfit.core.status import Status
-from manyfit.core.value import Value
-from manyfit.inference.assumptions import ALTERNATIVES
-from manyfit.inference.covariance import COVARIANCES
+from manyfit.estimators.iwls import maximum_likelihood
 from manyfit.inference.distributions import Test
 from manyfit.inference.fitted import Fitted
-from manyfit.inference.kinds import Kind
-from manyfit.inference.resampled import acceleration, limits, spread, tail_share
-from manyfit.inference.wald import overall_statistic, wald_statistic
+from manyfit.inference.resampled import acceleration, limits, mid_p_value, spread
+from manyfit.models.families import Poisson
+from manyfit.scenarios.evidence import Evidence
 from manyfit.scenarios.resamples import (
     BOOTSTRAPS,
     MOST_JACKKNIFE_GROUPS,
     Jackknife,
+    Measured,
     Parametric,
     Permutation,
-    Scheme,
-    size_of_effect,
+    Resampling,
+    discrete_maximum,
 )
 
+_SETTLED = 1e-4  # a change in the linear predictor
 _MOST_AT_ONCE = 32
 _MOST_NUMBERS_AT_ONCE = 2**20
 
@@ -56,24 +56,38 @@ def working_numbers(estimator: Estimator, n: int, p: int) -> int:
     return _at_once(estimator, n, p) * (estimator.workload(n, p) + n * p)
 
 
-def resample(
-    fitted: Fitted, scheme: Scheme, measure: Callable[[Fitted], Array], resamples: int
-) -> tuple[Array, Array]:
-    """``measure`` of each resample, NaN if it has no fit, and the number that have none."""
+def resample(fitted: Fitted, resampling: Resampling, resamples: int) -> tuple[Array, Array]:
+    """The values of each resample, and whether it has no fit."""
     check_count("resamples", resamples, least=1, most=MOST_RESAMPLES)
     if not jax.config.jax_enable_x64:  # type: ignore[attr-defined]
         raise ValueError("Resamples are drawn in float64: call this inside jax.enable_x64(True).")
-    refit, solver = scheme.refitter(fitted, measure), fitted.work.solver.replace(axis=None)
+    refit, solver = resampling.refitter(fitted), fitted.work.solver.replace(axis=None)
     rounds = -(-resamples // _at_once(fitted.estimator, *fitted.work.x.shape))
     numbers = jnp.arange(rounds * -(-resamples // rounds), dtype=jnp.uint32).reshape(rounds, -1)
     found = lax.map(partial(safe_vmap, lambda number: refit(number, solver)), numbers)
     values, status = (part.reshape(-1, *part.shape[2:])[:resamples] for part in found)
     fitted.doubt(status)
-    return values, jnp.sum(status != Status.OK)
+    return values, status != Status.OK
 
 
 def coefficients(fitted: Fitted) -> Array:
     return fitted.fit.coef
+
+
+def limiting_coefficients(fitted: Fitted) -> Array:
+    """The coefficients, and under separation their limits, of which some are infinite."""
+    if not discrete_maximum(fitted) or fitted.model.restricted:
+        return fitted.fit.coef
+    work, model = fitted.work, fitted.estimator.model  # type: ignore[attr-defined]
+    # Separation leaves theta unsought, and the Poisson fit shows only which coefficients run off.
+    searched = model.replace(family=Poisson()) if model.estimates_theta else model
+    best = work.share(maximum_likelihood, searched)
+    # However long the search has run, one more step moves a runaway predictor by about as much.
+    step = best.information.solve(best.terms.score)
+    moved = jnp.abs(step) * jnp.max(jnp.abs(work.x), axis=0)
+    finite = jnp.nan if model.estimates_theta else best.coef
+    limit = jnp.where(moved < _SETTLED, finite, jnp.sign(best.coef) * moved * jnp.inf)
+    return jnp.where(fitted.fit.status == Status.NO_FINITE_MLE, limit, fitted.fit.coef)
 
 
 def bootstrap_interval(
@@ -84,23 +98,25 @@ def bootstrap_interval(
     interval: str = "bca",
 ) -> Interval:
     """For each coefficient. ``interval`` is "bca" or "percentile"."""
-    draws, failed = resample(fitted, choose("method", method, BOOTSTRAPS), coefficients, resamples)
+    scheme = choose("method", method, BOOTSTRAPS)
+    draws, failed = resample(fitted, Measured(scheme, limiting_coefficients), resamples)
     skew = None
     if interval == "bca":
         groups = min(len(fitted.work.x), MOST_JACKKNIFE_GROUPS)
-        left_out = resample(fitted, Jackknife(), coefficients, groups)[0]
+        left_out = resample(fitted, Measured(Jackknife(), coefficients), groups)[0]
         real = jnp.arange(groups) < fitted.rows.count
         skew = acceleration(jnp.where(real[:, None], left_out, jnp.nan))
     lower, upper = limits(fitted.fit.coef, draws, level, interval, skew)
-    return Interval(lower, upper, spread(draws), failed)
+    se = spread(jnp.where(failed[:, None], jnp.nan, draws))
+    return Interval(lower, upper, se, jnp.sum(failed))
 
 
 def _test_of_fit(fitted: Fitted, distance: Callable[[Fitted], Array], resamples: int) -> Test:
     """Refitting each simulated data set is what allows for the estimated parameters."""
     observed = distance(fitted)
-    draws, failed = resample(fitted, Parametric(), distance, resamples)
-    # Binned counts often tie. Counting ties in full would make the test conservative.
-    return Test(observed, tail_share(observed, draws, ties=0.5), failed=failed)
+    simulation = Measured(Parametric(), lambda again: again.checked(distance(again)))
+    draws, failed = resample(fitted, simulation, resamples)
+    return Test(observed, mid_p_value(observed, draws), failed=jnp.sum(failed))
 
 
 def ks_test(fitted: Fitted, resamples: int = 199) -> Test:
@@ -109,50 +125,6 @@ def ks_test(fitted: Fitted, resamples: int = 199) -> Test:
 
 def chi_square_test(fitted: Fitted, bins: int | None = None, resamples: int = 199) -> Test:
     return _test_of_fit(fitted, partial(inference.chi_square_distance, bins=bins), resamples)
-
-
-class Evidence(Value):
-    """The statistic of a permutation test, which is large when the null hypothesis is wrong.
-
-    It is F, or t for one side. Without a usable covariance it is the size of the effect, and
-    for a user's likelihood, whose parameters need not be those of columns, it is the maximum.
-    """
-
-    scheme: Permutation
-    alternative: str = "two-sided"
-    cov: str = "model"
-
-    def check(self, p: int) -> None:
-        check_choice("alternative", self.alternative, ALTERNATIVES)
-        check_choice("cov", self.cov, COVARIANCES)
-        columns = self.scheme.columns
-        if columns is not None and not (columns and set(columns) <= set(range(p))):
-            raise ValueError(f"columns must be positions from 0 to {p - 1}, not {columns}.")
-        if self.alternative != "two-sided" and len(columns or ()) != 1:
-            raise ValueError(f"alternative={self.alternative!r} needs a single term to test.")
-
-    def verdict(self, draws: Any, failed: Any) -> Test:
-        """From the statistic of every resample, the data as they are first."""
-        observed = draws[0]
-        statistic = -observed if self.alternative == "less" else observed
-        return Test(statistic, tail_share(observed, draws[1:]), failed=failed)
-
-    def __call__(self, fitted: Fitted) -> Array:
-        fit, columns = fitted.fit, self.scheme.columns
-        plain = self.cov == "model" and (fit.cov is None or fitted.kind is Kind.SELECTED)
-        if fitted.kind is Kind.CUSTOM and self.alternative == "two-sided" and self.cov == "model":
-            return inference.loglik(fitted)
-        fitted.refuse("this permutation test", Kind.CUSTOM, remedy="Use the default settings.")
-        if columns is None:
-            if plain:
-                return size_of_effect(fitted, fitted.work.x, fit.coef)
-            return overall_statistic(fitted, self.cov)[0]
-        if self.alternative != "two-sided":
-            se = 1 if plain else inference.standard_errors(fitted, self.cov)
-            return (fit.coef / se)[columns[0]] * (1 if self.alternative == "greater" else -1)
-        if plain:
-            return size_of_effect(fitted, self.scheme.parts(fitted)[1], fit.coef)
-        return wald_statistic(fitted, jnp.eye(len(fit.coef))[jnp.array(columns)], cov=self.cov)
 
 
 def permutation_test(
@@ -168,8 +140,8 @@ def permutation_test(
     evidence = Evidence(scheme, alternative, cov)
     evidence.check(fitted.work.x.shape[1])
     check_count("resamples", resamples, least=1, most=MOST_RESAMPLES)
-    draws, failed = resample(fitted, scheme, evidence, resamples + 1)
-    return evidence.verdict(draws, failed)
+    draws, failed = resample(fitted, evidence, resamples + 1)
+    return evidence.verdict(draws.T, jnp.sum(failed[1:]))
 
 
 TESTS: dict[str, Callable[..., Test]] = {

@@ -21,6 +21,7 @@ from manyfit.scenarios import samplers
 from manyfit.scenarios.response_draws import draw_response
 
 Draw = Callable[[Array, Array], Data]  # from a resample's key and number
+Refit = Callable[[Array, Solver], tuple[Any, Array]]  # from its number to its values and status
 MOST_JACKKNIFE_GROUPS = 1000
 _USE_PAIRS = 'Use method="pairs".'
 
@@ -37,23 +38,40 @@ class Scheme(Value):
         """
         raise NotImplementedError
 
-    def refitter(
-        self, fitted: Fitted, measure: Callable[[Fitted], Any]
-    ) -> Callable[[Array, Solver], tuple[Any, Array]]:
-        """A function from a resample's number to its ``measure`` and status."""
-        draw, shared = self.prepare(fitted), self.shares_design(fitted.kind)
+
+class Resampling(Value):
+    """A scheme, and what is read from each of its resamples."""
+
+    scheme: Scheme
+
+    def refitter(self, fitted: Fitted) -> Refit:
+        raise NotImplementedError
+
+
+class Measured(Resampling):
+    """``measure`` of each resample's fit. It is also given the fits that failed."""
+
+    measure: Callable[[Fitted], Any]
+
+    def refitter(self, fitted: Fitted) -> Refit:
+        draw, shared = self.scheme.prepare(fitted), self.scheme.shares_design(fitted.kind)
         failed = fitted.fit.status != Status.OK
 
         def refit(number: Array, solver: Solver) -> tuple[Any, Array]:
             key = jax.random.fold_in(fitted.key, number)
             solver = solver.replace(shared_design=shared)
             again = fitted.refit(draw(key, number), solver, jax.random.fold_in(key, 2**30))
-            values = again.checked(measure(again))
+            values = self.measure(again)
             status = jnp.where(again.status < 0, again.status, again.fit.status)
             values = jax.tree.map(lambda value: jnp.where(failed, jnp.nan, value), values)
             return values, jnp.where(failed, fitted.fit.status, status)
 
         return refit
+
+
+def discrete_maximum(fitted: Fitted) -> bool:
+    """Whether the estimate is the maximum of a likelihood that separation can send to infinity."""
+    return fitted.kind is Kind.MAXIMUM and fitted.model.family.discrete
 
 
 def _rank(fitted: Fitted) -> Array:
