@@ -37,6 +37,7 @@ class Estimates:
             self.labels = replace(self.labels, terms=numbered.terms)
         self.estimator = with_own_settings(estimator)
         self._index: Any = None  # of the rows as given, if they came from pandas
+        self._column_index: Any = None  # of X, likewise
         self._data, self._fit, self._options = data, fit, options
         self._alone = batch_size(data.unchecked) is None
         self._overviews: dict[str, dict[str, Any]] = {}

@@ -10,7 +10,7 @@ from manyfit.batch.layout import engine_settings
 from manyfit.batch.snapshot import Snapshot
 from manyfit.core.data import Data
 from manyfit.core.estimator import Estimator, per_row
-from manyfit.core.indexes import index_of, shared_index
+from manyfit.core.indexes import axes_of, index_of, shared_index
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -66,7 +66,7 @@ def fit(  # type: ignore[misc]
             small = (batch_size(arrays) or 1) * arrays.x.shape[-1] ** 2 <= _MOST_COVARIANCES_KEPT
             fitted = fit_batch(estimator, arrays, with_cov=small, **options)
             result = Result(estimator, Snapshot(arrays, threads), fitted, options)
-        result._index = index
+        result._index, result._column_index = index, axes_of(X)[1] if axes_of(X) else None
         warn_of_failures(result.status)
         return result
     if not isinstance(formula, str) or data is None or X is not None or y is not None:

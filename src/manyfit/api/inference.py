@@ -10,7 +10,7 @@ from manyfit.api.estimates import Estimates
 from manyfit.batch.arrays import as_numbers
 from manyfit.batch.transfer import Numbers
 from manyfit.core.checks import check_choice
-from manyfit.core.indexes import index_of, shared_index
+from manyfit.core.indexes import check_column_order, index_of, shared_index
 from manyfit.core.limits import check_memory
 from manyfit.inference.covariance import COVARIANCES
 from manyfit.inference.distributions import Test, check_level
@@ -138,6 +138,7 @@ class Inference(Estimates):
             self._check_index(offset=offset)
         else:
             shared_index(index_of(new), {"offset": offset}, "new")
+            check_column_order(self._column_index, new)
             if self.labels.encode is not None and not _is_array(new):
                 new, encoded = self.labels.encode(new)
                 if offset is not None and encoded is not None:

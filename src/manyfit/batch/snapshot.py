@@ -57,7 +57,7 @@ class Snapshot:
 def checksum(array: np.ndarray, threads: int) -> bytes:
     """XXH3 of every value, read in the order of memory. A broadcast value is read once."""
     array = array[tuple(slice(None, None if step else 1) for step in array.strides)]
-    array = np.flip(array, [axis for axis, step in enumerate(array.strides) if step < 0])
+    array = np.flip(array, tuple(axis for axis, step in enumerate(array.strides) if step < 0))
     array = np.atleast_1d(array.transpose(np.argsort(array.strides)[::-1]).squeeze())
     array = array.reshape(-1) if array.flags.c_contiguous else array
     parts = list(_pieces(array, _THREAD_BYTES))

@@ -33,8 +33,15 @@ def index_of(table: Any) -> Any:
     return next(iter(axes_of(table)), None)
 
 
+def check_column_order(fitted: Any, new: Any) -> None:
+    """``fitted`` is the columns of X, or None. ``new`` is a design to predict at, or one row."""
+    axes = [] if fitted is None else axes_of(new)
+    if axes and set(axes[-1]) == set(fitted) and not axes[-1].equals(fitted):
+        raise ValueError("new has the columns of X in another order. Pass new[X.columns].")
+
+
 def _common(indexes: Mapping[str, Any]) -> Any:
-    first, index = next(iter(indexes.items()), ("", None))
+    first, index = next(iter(indexes.items()), ("", ()))
     for other, labels in indexes.items():
         # Other lengths are a mistake of shape, which has its own message.
         if len(labels) == len(index) and not labels.equals(index):
@@ -43,4 +50,4 @@ def _common(indexes: Mapping[str, Any]) -> Any:
                 "by label or by position. Align them with .reindex(), or pass .to_numpy() to "
                 "match by position."
             )
-    return index
+    return index if indexes else None

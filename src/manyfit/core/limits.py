@@ -14,7 +14,7 @@ _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.
 
 
 def memory_limit() -> int:
-    """The bytes this process can ever have: the machine's, its container's or its ulimit."""
+    """The bytes this process can have: the machine's, its container's or what ulimit leaves."""
     import psutil
 
     limits = [psutil.virtual_memory().total]
@@ -22,8 +22,10 @@ def memory_limit() -> int:
         with suppress(OSError, ValueError):  # no container, or the word "max"
             limits.append(int(Path(path).read_text()))
     if psutil.LINUX:
-        limits.append(psutil.Process().rlimit(psutil.RLIMIT_AS)[0])  # -1 when there is none
-    return min(limit for limit in limits if limit > 0)
+        process = psutil.Process()
+        if (addresses := process.rlimit(psutil.RLIMIT_AS)[0]) != psutil.RLIM_INFINITY:
+            limits.append(max(addresses - process.memory_info().vms, 0))
+    return min(limits)
 
 
 def check_memory(what: str, n_bytes: int) -> None:
