@@ -31,11 +31,17 @@ class Estimator(Value):
 
     def check(self, n: int, p: int) -> None:
         """Raise ``ValueError`` if the settings are wrong, or wrong for an n by p design."""
-        if n <= p:
+        if n < p + self.spare_rows:
+            needed = "more rows than columns (n > p)" if self.spare_rows else "n >= p"
             raise ValueError(
-                f"X has {n} rows and {p} columns, but a fit needs more rows than columns (n > p). "
+                f"X has {n} rows and {p} columns, but this fit needs {needed}. "
                 "Rows are observations: is X transposed?"
             )
+
+    @property
+    def spare_rows(self) -> int:
+        """The rows needed beyond one for each coefficient: 1 if a variance is estimated."""
+        return 1
 
     def prepare(self, data: Data) -> tuple[Self, Data]:
         """Move any setting that has a value per row into the data, where it can be batched."""
@@ -67,7 +73,12 @@ class Estimator(Value):
         """``solve``, with every field filled in, and NaN in place of a failed fit's numbers."""
         fit = self.solve(work).completed(work.df_resid)
         broken = ~jnp.isfinite(fit.coef).all()
-        status = first(fit.status, when(broken, work.solver.unless_sure(Status.NOT_CONVERGED)))
+        short = (fit.df_resid < self.spare_rows) & (fit.status != Status.INVALID_DATA)
+        status = first(
+            when(short, Status.TOO_FEW_OBSERVATIONS),
+            fit.status,
+            when(broken, work.solver.unless_sure(Status.NOT_CONVERGED)),
+        )
 
         def blank(value: Array) -> Array:
             inexact = jnp.issubdtype(value.dtype, jnp.floating)
@@ -94,7 +105,7 @@ def traceable(estimator: Estimator, data: Data) -> tuple[Estimator, Data]:
     check_room(estimator, *data.x.shape)
     estimator, data = estimator.prepare(data)
     dtype = jnp.result_type(data.x, data.y, float)
-    numbers = cast(data.replace(groups=None), dtype)
+    numbers = jax.tree.map(lambda part: part.astype(dtype), data.replace(groups=None))
     return cast(estimator, dtype), numbers.replace(groups=data.groups)
 
 

@@ -125,7 +125,9 @@ def minimise(
     p = len(start)
     if nuisance is not None:
         start, retreat = (jnp.append(coef, nuisance) for coef in (start, retreat))
-    point, step, turns, status = _solve(problem, design, solver, start, retreat, jnp.asarray(skip))
+    fixed = lax.stop_gradient((problem, design, solver, start, retreat, jnp.asarray(skip)))
+    point, step, turns, status = _solve(*fixed)
+    point = at_root(problem, design, point)
     return Solution(point[:p], None if nuisance is None else point[p], step[:p], turns, status)
 
 
@@ -251,7 +253,6 @@ def _turn(problem: Problem, design: Design, state: _State, at: Local, factor: Fa
     )
 
 
-@jax.custom_jvp
 def _solve(
     problem: Problem, design: Design, solver: Solver, start: Array, retreat: Array, skip: Array
 ) -> tuple[Array, Array, Array, Array]:
@@ -292,10 +293,16 @@ def _solve(
     return state.point + jnp.where(converged, state.step, 0), state.step, state.turns, status
 
 
-@_solve.defjvp
-def _solve_jvp(primals: Any, tangents: Any) -> Any:
+@jax.custom_jvp
+def at_root(problem: Problem, design: Design, point: Array) -> Array:
+    """``point``, which solves the problem's equations, with the derivative of that solution."""
+    return point
+
+
+@at_root.defjvp
+def _at_root_jvp(primals: Any, tangents: Any) -> Any:
     problem, design = primals[:2]
-    point, *rest = _solve(*primals)
+    point = at_root(*primals)
     jacobian = jax.jacfwd(lambda point: _equations(problem, design, point))(point)
     # A coefficient that no equation involves, such as an unused slot of a support, stays put.
     jacobian -= jnp.diag(jnp.diagonal(jacobian) == 0).astype(point.dtype)
@@ -303,4 +310,4 @@ def _solve_jvp(primals: Any, tangents: Any) -> Any:
     # Scaling first keeps columns in very different units from spoiling the pivots.
     scale = lax.rsqrt(jnp.abs(jnp.diagonal(jacobian)))
     moved = -scale * jnp.linalg.solve(jacobian * jnp.outer(scale, scale), scale * push)
-    return (point, *rest), (moved, *map(jax.custom_derivatives.zero_from_primal, rest))
+    return point, moved

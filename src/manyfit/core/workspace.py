@@ -17,8 +17,7 @@ from manyfit.core.value import Value
 
 T = TypeVar("T")
 
-# Rows of weight zero may hold junk. They are given this response, which every family accepts.
-PLACEHOLDER = 0.5
+_PLACEHOLDER = 0.5  # a harmless response for rows of weight zero, which may hold junk
 
 
 class Rows(Value):
@@ -63,7 +62,7 @@ class Workspace:
             used = weights > 0
             # X is cleaned without reference to the weights, so that a shared design stays shared.
             usable = jnp.abs(x) < float(jnp.finfo(x.dtype).max) ** 0.5
-            x, y = jnp.where(usable, x, 0), jnp.where(used, y, PLACEHOLDER)
+            x, y = jnp.where(usable, x, 0), jnp.where(used, y, _PLACEHOLDER)
             offset = None if offset is None else jnp.where(used, offset, 0)
             self._bad_rows = ~(weights >= 0) | jnp.isinf(weights) | (used & ~usable.all(axis=1))
         self.x: Array = x
@@ -99,7 +98,7 @@ class Workspace:
             when(
                 self.invalid_rows | ~jnp.isfinite(self.factor.diagonal).all(), Status.INVALID_DATA
             ),
-            when(self.df_resid <= 0, Status.TOO_FEW_OBSERVATIONS),
+            when(self.df_resid < 0, Status.TOO_FEW_OBSERVATIONS),
             self.factor.status,
         )
 

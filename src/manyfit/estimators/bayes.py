@@ -34,6 +34,10 @@ class BayesEstimator(FamilyEstimator):
     prior_scale: Any = None
     groups: Any = None
 
+    @property
+    def spare_rows(self) -> int:
+        return 1  # the sandwich is made from the residuals
+
     def check(self, n: int, p: int) -> None:
         super().check(n, p)
         check_number("prior_df", self.prior_df, words=["auto"], infinite=True)

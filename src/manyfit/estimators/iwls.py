@@ -1,5 +1,6 @@
 """Maximum likelihood for generalised linear models."""
 
+from collections.abc import Callable
 from dataclasses import KW_ONLY
 from typing import Any, NamedTuple
 
@@ -9,16 +10,21 @@ from jax import Array
 from manyfit.core.data import Fit
 from manyfit.core.estimator import Estimator
 from manyfit.core.linalg import Factor
-from manyfit.core.loop import Solution, minimise
-from manyfit.core.numerics import anywhere, epsilon, total
+from manyfit.core.loop import Problem, Solution, minimise
+from manyfit.core.numerics import anywhere, epsilon, rounding, total
 from manyfit.core.status import DEFERRED, DOUBTFUL, Status, first, when
 from manyfit.core.workspace import Workspace
 from manyfit.estimators.ols import least_squares
+from manyfit.estimators.restarts import highest_maximum
 from manyfit.estimators.starts import pilot, start
 from manyfit.models.counts import ThetaLikelihood, saturated_log_mass
 from manyfit.models.families import BaseFamily, Poisson, Terms
 from manyfit.models.glm import Likelihood, Model, pearson_squares
 from manyfit.models.links import Link
+
+_SMALL_THETA = 0.5
+_MOST_UNEVEN = 2.0  # the mean square of the means, over the square of their mean
+_HUGE = 80.0  # a log theta that gives the Poisson, and whose exponential fits in float32
 
 
 class FamilyEstimator(Estimator):
@@ -41,6 +47,10 @@ class FamilyEstimator(Estimator):
     @property
     def fixed_dispersion(self) -> bool:
         return self.model.family.fixed_dispersion and not self.quasi
+
+    @property
+    def spare_rows(self) -> int:
+        return 0 if self.fixed_dispersion and not self.model.estimates_theta else 1
 
     def mean(self, eta: Array, fit: Fit) -> Array:
         return self.model.link.inverse(eta)
@@ -97,42 +107,61 @@ class Maximum(NamedTuple):
 def maximum_likelihood(work: Workspace, model: Model) -> Maximum:
     if model.estimates_theta:
         return _with_theta(work, model)
+    if not model.linear:
+        return maximise(work, model)
     likelihood, _, status = work.share(pilot, model)
-    if model.linear:
-        coef = work.share(least_squares).coef
-        solution = Solution(coef, None, jnp.zeros_like(coef), jnp.int32(1), jnp.int32(Status.OK))
-    else:
-        coef, retreat = start(work, model)
-        solution = minimise(
-            likelihood, work.design, work.solver, coef, retreat=retreat, skip=status != Status.OK
-        )
+    coef = work.share(least_squares).coef
+    solution = Solution(coef, None, jnp.zeros_like(coef), jnp.int32(1), jnp.int32(Status.OK))
+    return examine(work, likelihood, solution, status)
+
+
+def maximise(
+    work: Workspace, model: Model, problem_of: Callable[[Likelihood], Problem] = lambda same: same
+) -> Maximum:
+    """Iterate to the maximum of the likelihood, or of the problem made from it."""
+    status = work.share(pilot, model).status
+    likelihood, coef, retreat = start(work, model)
+    problem, skip = problem_of(likelihood), status != Status.OK
+    solution = minimise(problem, work.design, work.solver, coef, retreat=retreat, skip=skip)
+    if not model.convex:
+        solution = highest_maximum(work, likelihood, problem, solution)
     return examine(work, likelihood, solution, status)
 
 
 def _with_theta(work: Workspace, model: Model) -> Maximum:
     """Maximise over the negative binomial's theta too, from the fit at its limit, the Poisson."""
     poisson = work.share(maximum_likelihood, model.replace(family=Poisson()))
-    rows, problem = work.rows, ThetaLikelihood(poisson.likelihood)
+    rows, skip = work.rows, poisson.status != Status.OK
     mu = model.link.inverse(poisson.likelihood.predictor(work.design.predict(poisson.coef)))
     # The moment estimate of 1/theta has the sign of the likelihood's slope at the Poisson fit.
     excess = rows.mean((rows.y - mu) ** 2 - rows.y) / rows.mean(mu**2)
-    guess = jnp.where(excess > 0, 1 / excess, rows.mean(mu))
-    skip = poisson.status != Status.OK
+    limit = total(poisson.terms.loss - rows.weigh(saturated_log_mass(Poisson(), rows.y)))
+    problem = ThetaLikelihood(poisson.likelihood, jnp.where(excess > 0, jnp.inf, limit))
+    # Rows with large counts can hide the others' dispersion from that estimate, and leave a
+    # higher maximum at a small theta. So where the means are uneven the search begins there.
+    even = rows.mean(mu**2) < _MOST_UNEVEN * rows.mean(mu) ** 2
+    guess = jnp.where((excess > 0) & (even | (excess > 1 / _SMALL_THETA)), 1 / excess, _SMALL_THETA)
     solution = minimise(
         problem, work.design, work.solver, poisson.coef, nuisance=jnp.log(guess), skip=skip
     )
     log_theta, eta = jnp.asarray(solution.nuisance), work.design.predict(solution.coef)
     profile = problem.profile(eta, log_theta)
-    # Even if the slope there is negative a higher maximum can lie inside, so the search decides.
-    limit = total(poisson.terms.loss - rows.weigh(saturated_log_mass(Poisson(), rows.y)))
-    no_better = (solution.status == Status.OK) & (excess <= 0) & (profile.value >= limit)
-    unbounded = when(problem.poisson_like(eta, log_theta) | no_better, Status.NO_FINITE_MLE)
-    best = examine(work, problem.at(log_theta), solution, first(poisson.status, unbounded))
-    theta = jnp.exp(log_theta)
-    return best._replace(
-        iterations=poisson.iterations + best.iterations,
-        extra={"theta": theta, "se_theta": theta / jnp.sqrt(profile.bend - profile.slope)},
+    no_better = (solution.status == Status.OK) & (profile.value >= problem.limit)
+    infinite = problem.poisson_like(eta, log_theta, profile) | no_better
+    solution = solution._replace(
+        coef=jnp.where(infinite, poisson.coef, solution.coef),
+        step=jnp.where(infinite, 0, solution.step),
+        status=when(~infinite, solution.status),
     )
+    best = examine(
+        work, problem.at(jnp.where(infinite, _HUGE, log_theta)), solution, poisson.status
+    )
+    theta, information = jnp.exp(log_theta), jnp.where(infinite, 1, profile.bend - profile.slope)
+    extra = {
+        "theta": jnp.where(infinite, jnp.inf, theta),
+        "se_theta": jnp.where(infinite, jnp.nan, theta / jnp.sqrt(information)),
+    }
+    return best._replace(iterations=poisson.iterations + best.iterations, extra=extra)
 
 
 def information(work: Workspace, model: Model, terms: Terms) -> Factor:
@@ -156,7 +185,7 @@ def examine(work: Workspace, likelihood: Likelihood, solution: Solution, earlier
     if not model.flat or work.rows.weights is not None:
         moved = work.rows.mask(work.design.predict(solution.step))
         if model.family.reaches_edge:
-            verdicts.append(_runaway(work, likelihood, eta, moved, terms))
+            verdicts.append(_runaway(work, likelihood, eta, moved, terms, factor))
         if not solver.careful:
             # The loop's test is a sum, in which rows of very small weight go unheard.
             limit = epsilon(eta) ** 0.22 * model.link.scale(likelihood.predictor(eta))
@@ -167,7 +196,12 @@ def examine(work: Workspace, likelihood: Likelihood, solution: Solution, earlier
 
 
 def _runaway(
-    work: Workspace, likelihood: Likelihood, eta: Array, moved: Array, terms: Terms
+    work: Workspace,
+    likelihood: Likelihood,
+    eta: Array,
+    moved: Array,
+    terms: Terms,
+    information: Factor,
 ) -> Array:
     """Detect an estimate on its way to infinity from the last step, whatever the size of η.
 
@@ -178,14 +212,17 @@ def _runaway(
     edge = likelihood.on_edge
     toward = jnp.sign(terms.score) * moved
     suspect = anywhere(edge & (toward * jnp.abs(terms.observed) > jnp.abs(terms.score) / 4))
+    model, rows = likelihood.model, work.rows
+    separated = jnp.asarray(False)
+    if model.family.mean_range == (0, 1) and not model.restricted:
+        separated = ~anywhere(rows.mask(~(edge & ((2 * rows.y - 1) * eta > 0)), False))
     if work.solver.careful:
-        # All responses on one edge can also be fitted so well that nothing is left to cancel.
-        return when(suspect | ~anywhere(terms.expected > 0), Status.NO_FINITE_MLE)
+        # Rows can also be fitted so well that nothing is left to cancel, or to fix a coefficient.
+        faded = anywhere(rows.mask(edge & (terms.loss < rounding(eta)), False))
+        vanished = ~anywhere(terms.expected > 0) | (faded & (information.status != Status.OK))
+        return when(suspect | separated | vanished, Status.NO_FINITE_MLE)
     # The quick pass stops sooner, so it wants proof: a direction in which no row gets worse.
     # The step is one under partial separation, and the estimate itself under complete separation.
     backward = total(jnp.where(edge, jnp.where(toward < 0, -toward, 0), jnp.abs(moved)))
     proven = backward < epsilon(eta) ** 0.5 * total(jnp.abs(moved))
-    if likelihood.model.family.mean_range[1] == 1 and not likelihood.model.restricted:
-        separated = edge & ((2 * work.rows.y - 1) * eta > 0)
-        proven |= ~anywhere(work.rows.mask(~separated, False))
-    return when(suspect, jnp.where(proven, Status.NO_FINITE_MLE, DOUBTFUL))
+    return when(suspect | separated, jnp.where(proven | separated, Status.NO_FINITE_MLE, DOUBTFUL))

@@ -36,6 +36,10 @@ class MLE(Estimator):
     def fixed_dispersion(self) -> bool:
         return True
 
+    @property
+    def spare_rows(self) -> int:
+        return 0
+
     def check(self, n: int, p: int) -> None:
         if not callable(self.loglik):
             raise ValueError(f"loglik must be a function of (params, x, y), not {self.loglik!r}.")
@@ -85,7 +89,6 @@ class MLE(Estimator):
         df_resid = rows.count - len(start)
         status = first(
             when(work.invalid_rows | anywhere(~jnp.isfinite(x).all(axis=1)), Status.INVALID_DATA),
-            when(df_resid <= 0, Status.TOO_FEW_OBSERVATIONS),
             when(~jnp.isfinite(loglik(start)), Status.INVALID_START),
         )
         params, before, settled, steps = _climb(lambda at: self._terms(at, fixed), start, status)

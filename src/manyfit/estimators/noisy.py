@@ -87,6 +87,10 @@ class NoisyEstimator(FamilyEstimator):
     def caveat(self) -> str:
         return "Standard errors are of the sandwich form, and treat error_cov as known."
 
+    @property
+    def spare_rows(self) -> int:
+        return 1  # the sandwich is made from the residuals
+
     def estimate(self, observed: Noisy) -> Estimate:
         raise NotImplementedError
 

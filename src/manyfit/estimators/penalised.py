@@ -9,13 +9,12 @@ from jax import Array
 from manyfit.core.checks import check_number
 from manyfit.core.data import Fit
 from manyfit.core.linalg import Design, Factor
-from manyfit.core.loop import Local, Problem, minimise
+from manyfit.core.loop import Local, Problem
 from manyfit.core.numerics import total
 from manyfit.core.status import Status, first
 from manyfit.core.workspace import Workspace
-from manyfit.estimators.iwls import FamilyEstimator, examine, maximum_likelihood
+from manyfit.estimators.iwls import FamilyEstimator, maximise, maximum_likelihood
 from manyfit.estimators.standardised import SHRUNKEN, effective_df, standardise
-from manyfit.estimators.starts import pilot, start
 from manyfit.models.glm import Likelihood, pearson_squares
 
 
@@ -52,12 +51,8 @@ class PenalisedGLM(FamilyEstimator):
         # Starts and verdicts are those of a plain fit whose every solve includes the penalty.
         ridged = Workspace(work.data, work.solver)
         ridged.design = _PenalisedDesign(**vars(work.design), penalty=jnp.diag(penalty))
-        likelihood, _, status = ridged.share(pilot, model)
-        status = first(earlier, status)
-        coef, retreat = start(ridged, model)
-        problem, skip = _Penalised(likelihood, penalty), status != Status.OK
-        solution = minimise(problem, work.design, work.solver, coef, retreat=retreat, skip=skip)
-        best = examine(ridged, likelihood, solution, status)
+        best = maximise(ridged, model, lambda likelihood: _Penalised(likelihood, penalty))
+        best = best._replace(status=first(earlier, best.status))
 
         used = effective_df(best.information, penalty)
         dispersion = total(pearson_squares(best.terms)) / (work.rows.count - used)
@@ -84,9 +79,9 @@ class _Penalised(Problem):
     def local(self, eta: Array, coef: Array, nuisance: Array | None) -> Local:
         at = self.likelihood.local(eta, coef, nuisance)
         objective = jnp.asarray(at.objective) + jnp.sum(self.penalty * coef**2) / 2
+        # The penalty's curvature is the design's to add.
         return at._replace(
             objective=objective,
             penalty_score=-self.penalty * coef,
-            penalty_curvature=jnp.diag(self.penalty),
             hopeless=None if at.hopeless is None else at.hopeless & (objective < 0),
         )

@@ -10,7 +10,7 @@ from manyfit.core.loop import Local, Problem, minimise
 from manyfit.core.numerics import anywhere, log1p, total
 from manyfit.core.status import Status, first, when
 from manyfit.core.workspace import Rows, Workspace
-from manyfit.models.families import Binomial, Gaussian, Poisson
+from manyfit.models.families import Binomial, Gaussian, Poisson, interior
 from manyfit.models.glm import Likelihood, Model
 from manyfit.models.links import Curve
 
@@ -24,7 +24,7 @@ class Pilot(NamedTuple):
 def pilot(work: Workspace, model: Model) -> Pilot:
     """Least squares of g(y) on X."""
     likelihood = Likelihood.of(model, work.rows)
-    invalid = when(anywhere(~model.family.supports(work.rows.y)), Status.INVALID_DATA)
+    invalid = when(anywhere(~model.family.supports(likelihood.rows.y)), Status.INVALID_DATA)
     return Pilot(likelihood, work.regress(linked_response(likelihood)), first(invalid, work.status))
 
 
@@ -33,27 +33,45 @@ def linked_response(likelihood: Likelihood) -> Array:
     rows, family, link = likelihood.rows, likelihood.model.family, likelihood.model.link
     y = rows.y
     if family.reaches_edge and link.name != "identity":
-        shifted = family.shifted(y, rows.weigh(jnp.ones_like(y)), rows.mean(jnp.abs(y)))
-        y = jnp.where(y < 0 if link.name == "sqrt" else likelihood.on_edge, shifted, y)
+        typical = rows.mean(jnp.abs(y)) if isinstance(family, Gaussian) else null_mean(likelihood)
+        shifted = family.shifted(y, rows.weigh(jnp.ones_like(y)), typical)
+        y = jnp.where(jnp.isfinite(link.link(y)), y, shifted)
     return rows.minus_offset(link.link(y))
 
 
-def start(work: Workspace, model: Model) -> tuple[Array, Array]:
-    """A good start, and a valid point to retreat towards if it proves invalid."""
+def start(work: Workspace, model: Model) -> tuple[Likelihood, Array, Array]:
+    """The likelihood, a good start, and a valid point to retreat towards if it proves invalid."""
     likelihood, coef, status = work.share(pilot, model)
     level = work.regress(work.design.ones)  # the intercept, wherever X keeps it
-    if model.restricted or (isinstance(model.family, Gaussian) and not model.linear):
+    if model.restricted or model.two_sided or isinstance(model.family, Gaussian):
         # A pilot can be invalid, or valid and so near a pole that Newton steps crawl.
         null = _null_fit(work, likelihood, level, status != Status.OK)
         eta = work.design.predict(coef)
         losses = [total(likelihood.terms(eta).loss) for eta in (eta, work.design.predict(null))]
         keep = ~likelihood.outside(eta) & ~(losses[0] >= losses[1]) & jnp.isfinite(losses[0])
-        return jnp.where(keep, coef, null), null
+        if model.two_sided:
+            keep &= _straddles_only_with_the_response(likelihood, eta)
+        coef = jnp.where(keep, coef, null)
+        if model.two_sided:
+            likelihood = likelihood.replace(sides=_sides(likelihood, work.design.predict(coef)))
+        return likelihood, coef, null
     if isinstance(model.family, Binomial):
-        return _discriminant(work, model, level), jnp.zeros_like(coef)
-    if model.link.name == "log":
+        coef = _discriminant(work, model, level)
+    elif model.link.name == "log":
         coef = _unbiased(work, likelihood, coef, level)
-    return coef, jnp.zeros_like(coef)
+    return likelihood, coef, jnp.zeros_like(coef)
+
+
+def _sides(likelihood: Likelihood, eta: Array) -> Array:
+    return likelihood.model.side(likelihood.predictor(eta))
+
+
+def _straddles_only_with_the_response(likelihood: Likelihood, eta: Array) -> Array:
+    """A fit may lie on both sides of the pole only if the responses do, in the same rows."""
+    rows, sides = likelihood.rows, _sides(likelihood, eta)
+    own = _sides(likelihood, linked_response(likelihood))
+    above, below = (anywhere(rows.mask((sides == side) & (own == side), False)) for side in (1, -1))
+    return (above & below) | (jnp.abs(total(rows.mask(sides))) == rows.count)
 
 
 def _unbiased(work: Workspace, likelihood: Likelihood, pilot: Array, level: Array) -> Array:
@@ -91,20 +109,34 @@ def _discriminant(work: Workspace, model: Model, level: Array) -> Array:
     return coef if rows.offset is None else coef - work.regress(rows.offset)
 
 
-def _null_fit(work: Workspace, likelihood: Likelihood, level: Array, skip: Array) -> Array:
-    """The intercept-only fit, moved as far as the offset requires for every mean to be valid."""
-    rows, model = work.rows, likelihood.model
-    low, high = model.domain
+def null_mean(likelihood: Likelihood) -> Array:
+    """The mean response, or a valid mean near it."""
+    rows, (low, high) = likelihood.rows, likelihood.model.mean_range
     mean, size = rows.mean(rows.y), rows.mean(jnp.abs(rows.y))
-    if not (isinstance(model.family, Gaussian) and model.link.name == "inverse"):
-        mean = jnp.where(mean > 0, mean, jnp.where(size > 0, size / 10, 0.5))
-    mean = jnp.where(mean < model.family.mean_range[1], mean, 0.5)
-    centre = intercept = model.link.link(mean)
-    if rows.offset is not None and math.isfinite(low):
-        intercept = centre - jnp.min(rows.mask(rows.offset, jnp.inf))
-    elif rows.offset is not None:
-        intercept = centre - jnp.max(rows.mask(rows.offset, -jnp.inf))
-    coef = intercept * level
+    valid = (mean > low) & (mean < high) & jnp.isfinite(likelihood.model.link.link(mean))
+    small = (size / 10 > max(low, 0)) & (size < high)
+    return jnp.where(valid, mean, jnp.where(small, size / 10, interior(low, high)))
+
+
+def null_intercept(likelihood: Likelihood, mean: Array) -> Array:
+    """The intercept for this mean, moved as far as the offset requires to keep all means valid."""
+    rows, model = likelihood.rows, likelihood.model
+    centre = model.link.link(mean)
+    if rows.offset is None:
+        return centre
+    floored = model.side(centre) > 0 if model.two_sided else math.isfinite(model.domain[0])
+    least, most = (
+        jnp.min(rows.mask(rows.offset, jnp.inf)),
+        jnp.max(rows.mask(rows.offset, -jnp.inf)),
+    )
+    return centre - jnp.where(floored, least, most)
+
+
+def _null_fit(work: Workspace, likelihood: Likelihood, level: Array, skip: Array) -> Array:
+    """The intercept-only fit, or a valid point near it."""
+    rows, model, mean = work.rows, likelihood.model, null_mean(likelihood)
+    (low, high), centre = model.domain, model.link.link(mean)
+    coef = null_intercept(likelihood, mean) * level
     if not (work.solver.careful and model.restricted):
         return coef
     # Without an intercept, or between two edges, even that can be invalid: search for a point.

@@ -50,6 +50,10 @@ class BestSubset(FamilyEstimator):
         )
 
     @property
+    def spare_rows(self) -> int:
+        return 1  # a search needs something left to compare
+
+    @property
     def _kept(self) -> list[Any]:
         if self.keep is None:
             return []

@@ -105,7 +105,11 @@ def probability_transform(fitted: Fitted) -> Array:
         misses = weight - count
         upto = jnp.where(misses > 0, beta_cdf(jnp.maximum(misses, 1), count + 1, 1 - mu), 1)
     elif isinstance(family, NegativeBinomial):
-        upto = beta_cdf(weight * family.theta, count + 1, family.theta / (family.theta + mu))
+        # Beyond this theta the beta's argument rounds to 1, and the Poisson is the more exact.
+        limit = family.theta > jnp.maximum(mu, 1) / epsilon(mu) ** 0.5
+        theta = jnp.where(limit, 1, family.theta)
+        upto = beta_cdf(weight * theta, count + 1, theta / (theta + mu))
+        upto = jnp.where(limit, 1 - gamma_cdf(count + 1, weight * mu), upto)
     else:
         upto = 1 - gamma_cdf(count + 1, weight * mu)
     mass = exp(saturated_log_mass(family, count, weight) - fitted.terms.loss)

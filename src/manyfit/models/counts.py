@@ -56,7 +56,7 @@ def saturated_log_mass(family: Any, count: Array, weight: Any = 1.0) -> Array:
     if isinstance(family, Binomial):
         return rest(jnp.asarray(weight, count.dtype)) - rest(count) - rest(weight - count)
     if isinstance(family, NegativeBinomial):
-        size = jnp.asarray(weight * family.theta, count.dtype)
+        size = jnp.asarray(weight * family.size(count), count.dtype)
         return rest(count + size) - rest(size) - rest(count) - log1p(count / size)
     return -rest(count)
 
@@ -65,6 +65,7 @@ class ThetaLikelihood(Problem):
     """The negative binomial likelihood in the coefficients and log theta."""
 
     likelihood: Likelihood
+    limit: Array  # the Poisson fit's objective if that fit is a maximum, else infinity
 
     def at(self, log_theta: Array) -> Likelihood:
         model = self.likelihood.model.replace(family=NegativeBinomial(jnp.exp(log_theta)))
@@ -95,11 +96,17 @@ class ThetaLikelihood(Problem):
         return at._replace(
             objective=curve.value,
             nuisance=Nuisance(-curve.slope, curve.bend, cross),
-            hopeless=self.poisson_like(eta, nuisance),
+            hopeless=self.poisson_like(eta, nuisance, curve),
         )
 
-    def poisson_like(self, eta: Array, log_theta: Array) -> Array:
-        """Whether theta is so large that it adds under a millionth to any variance."""
+    def poisson_like(self, eta: Array, log_theta: Array, profile: Curve) -> Array:
+        """Whether theta is on its way to infinity.
+
+        It is once it adds under a millionth to any variance, or under a hundredth while it climbs
+        towards a maximum at the Poisson fit.
+        """
         fixed = self.likelihood
         mu = fixed.model.link.inverse(fixed.predictor(eta))
-        return jnp.exp(log_theta) > 1e6 * jnp.maximum(jnp.max(fixed.rows.mask(mu)), 1)
+        added = jnp.maximum(jnp.max(fixed.rows.mask(mu)), 1) * jnp.exp(-log_theta)
+        climbing = (profile.slope < 0) & (profile.value > self.limit)
+        return added < jnp.where(climbing, 1e-2, 1e-6)

@@ -9,7 +9,9 @@ import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
+import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from manyfit.core.numerics import exp, exp_remainder, log, log1p
@@ -26,6 +28,16 @@ class Terms(NamedTuple):
     expected: Array  # the classical weight, (dμ/dη)²/V
 
 
+def interior(low: float, high: float, share: float = 0.5) -> float:
+    """A point of the open interval, which rises with ``share`` from 0 to 1."""
+    odds = share / (1 - share)
+    if math.isfinite(low) and math.isfinite(high):
+        return low + share * (high - low)
+    if math.isfinite(low):
+        return low + odds * max(abs(low), 0.5)
+    return high - max(abs(high), 0.5) / odds if math.isfinite(high) else odds / 2
+
+
 class BaseFamily(Value):
     """What the fitting code asks of a family."""
 
@@ -37,15 +49,16 @@ class BaseFamily(Value):
     fixed_dispersion = False
     reaches_edge = False  # a response can lie where no mean can
     discrete = False
+    convex_links = ()  # type: tuple[str, ...]  # under which the likelihood has one maximum
 
     @property
     def links(self) -> tuple[str, ...]:
         """The built-in links that suit the family, the default first."""
         low, high = self.mean_range
         if low < 0:
-            return ("identity", "log", "inverse", "sqrt")
+            return ("identity", "log", "inverse", "sqrt") if high > 0 else ("identity", "inverse")
         positive = ("log", "identity", "inverse", "sqrt")
-        return ("logit", "probit", "cloglog", *positive) if high == 1 else positive
+        return ("logit", "probit", "cloglog", *positive) if high <= 1 else positive
 
     def variance(self, mu: Array) -> Array:
         raise NotImplementedError
@@ -78,6 +91,7 @@ class Gaussian(BaseFamily):
     name = "gaussian"
     mean_range = (-math.inf, math.inf)
     reaches_edge = True  # of the log link's means
+    convex_links = ("identity",)
 
     def variance(self, mu: Array) -> Array:
         return jnp.ones_like(mu)
@@ -90,6 +104,7 @@ class Gaussian(BaseFamily):
 
 class Gamma(BaseFamily):
     name = "gamma"
+    convex_links = ("log", "inverse")
 
     def variance(self, mu: Array) -> Array:
         return mu**2
@@ -108,6 +123,7 @@ class Exponential(Gamma):
 
 class InverseGaussian(BaseFamily):
     name = "inverse_gaussian"
+    convex_links = ("inverse",)
 
     def variance(self, mu: Array) -> Array:
         return mu**3
@@ -134,6 +150,7 @@ class _Count(BaseFamily):
 
 class Poisson(_Count):
     name = "poisson"
+    convex_links = ("log", "identity", "sqrt")
 
     def variance(self, mu: Array) -> Array:
         return mu
@@ -145,10 +162,15 @@ class Poisson(_Count):
 
 
 class NegativeBinomial(_Count):
-    """Variance μ + μ²/theta. ``theta`` is a number, or "estimate"."""
+    """Variance μ + μ²/theta. ``theta`` is a number, inf for the Poisson, or "estimate"."""
 
     theta: Any = "estimate"
     name = "negative_binomial"
+    convex_links = ("log",)
+
+    def size(self, like: Array) -> Array:
+        """Theta, or in place of infinity a number so large that it gives the Poisson exactly."""
+        return jnp.minimum(self.theta, float(jnp.finfo(like.dtype).max) ** 0.45)
 
     def variance(self, mu: Array) -> Array:
         return mu + mu**2 / self.theta
@@ -159,7 +181,7 @@ class NegativeBinomial(_Count):
         return jnp.where(mu > y, 1, -1) * log1p(jnp.where(mu > y, excess, -excess))
 
     def terms(self, y: Array, cached: Array, link: Link, eta: Array) -> Terms:
-        m, mu, theta = link.log_mean(eta), link.inverse(eta), self.theta
+        m, mu, theta = link.log_mean(eta), link.inverse(eta), self.size(y)
         share = theta / (theta + mu)
         # With t = log((μ + θ)/(y + θ)) the deviance is a sum of two positive remainders, so
         # nothing cancels however large y or theta is.
@@ -174,6 +196,7 @@ class Binomial(_Count):
     """y is a proportion, and the weights are the numbers of trials."""
 
     name = "binomial"
+    convex_links = ("logit", "probit", "cloglog", "log", "identity", "sqrt")
     mean_range = (0.0, 1.0)
 
     def variance(self, mu: Array) -> Array:
@@ -211,11 +234,46 @@ class Family(BaseFamily):
     fixed_dispersion: bool = False
     reaches_edge = True
 
+    def __post_init__(self) -> None:
+        ends = np.asarray(self.mean_range)
+        if ends.shape != (2,) or ends.dtype.kind not in "iuf" or not ends[0] < ends[1]:
+            raise ValueError(
+                f"mean_range must be two numbers, the lower first, not {self.mean_range!r}."
+            )
+        object.__setattr__(self, "mean_range", (float(ends[0]), float(ends[1])))
+        self._check_variance()
+
+    def _check_variance(self) -> None:
+        """Steps follow the variance and are judged by the deviance, so the two must agree."""
+        inside = np.array([interior(*self.mean_range, share) for share in (0.3, 0.5, 0.6, 0.8)])
+        y, mu = np.meshgrid([*self.mean_range, *inside], inside, indexing="ij")
+
+        def ratio(y: Array, mu: Array) -> Array:
+            slope = Curve.of(lambda mu: self.deviance(y, mu), mu).slope
+            return jnp.where(y == mu, jnp.nan, slope * self.variance(mu) / (2 * (mu - y)))
+
+        with jax.ensure_compile_time_eval(), jax.enable_x64(True):
+            ratios = jax.jit(ratio)(y.ravel(), mu.ravel())
+        if isinstance(ratios, jax.core.Tracer):  # the functions hold a traced parameter
+            return
+        found = np.asarray(ratios).reshape(y.shape)
+        wrong, defined = np.abs(found - 1) > 1e-4, np.isfinite(found)
+        # A deviance may be written for some responses only, such as 0 and 1.
+        if (defined.any(axis=1) & ~(wrong & defined).any(axis=1)).sum() < 2 and wrong.any():
+            at = np.flatnonzero(wrong & defined)[-1]
+            raise ValueError(
+                f"The variance of the {self.name} family contradicts its deviance, whose slope in "
+                f"mu must be -2 (y - mu) / variance(mu). At y = {y.flat[at]:.3g} and mu = "
+                f"{mu.flat[at]:.3g} it is {found.flat[at]:.4g} times that. For a law that is not "
+                "an exponential dispersion model, use manyfit.MLE."
+            )
+
     def variance(self, mu: Array) -> Array:
         return self.variance_function(mu) * jnp.ones_like(mu)
 
     def supports(self, y: Array) -> Array:
-        return super().supports(y) & jnp.isfinite(self.deviance(y, jnp.full_like(y, 0.5)))
+        mu = jnp.full_like(y, interior(*self.mean_range))
+        return super().supports(y) & jnp.isfinite(self.deviance(y, mu))
 
     def shifted(self, y: Array, weights: Array, typical: Array) -> Array:
         return y + (typical - y) / 10

@@ -10,8 +10,16 @@ from manyfit.core.checks import check_number, choose
 from manyfit.core.loop import Local, Problem
 from manyfit.core.numerics import anywhere, divide, epsilon, total
 from manyfit.core.value import Value
-from manyfit.core.workspace import PLACEHOLDER, Rows
-from manyfit.models.families import FAMILIES, BaseFamily, Gamma, Gaussian, NegativeBinomial, Terms
+from manyfit.core.workspace import Rows
+from manyfit.models.families import (
+    FAMILIES,
+    BaseFamily,
+    Gamma,
+    Gaussian,
+    NegativeBinomial,
+    Terms,
+    interior,
+)
 from manyfit.models.links import LINKS, Link
 
 
@@ -30,7 +38,7 @@ class Model(Value):
             family = choose("family", family, FAMILIES)
         if isinstance(family, NegativeBinomial):
             family = family if theta is None else NegativeBinomial(theta)
-            check_number("theta", family.theta, words=["estimate"])
+            check_number("theta", family.theta, words=["estimate"], infinite=True)
         elif theta is not None:
             raise ValueError(f"theta belongs to the negative_binomial family, not {family.name}.")
         if not isinstance(link, Link):
@@ -43,9 +51,33 @@ class Model(Value):
         return Model(family, link)
 
     @property
+    def mean_range(self) -> tuple[float, float]:
+        """The open interval of the means that the family allows and the link can give."""
+        lows, highs = zip(self.family.mean_range, self.link.mean_range, strict=True)
+        return max(lows), min(highs)
+
+    @property
     def domain(self) -> tuple[float, float]:
         """The open interval of valid linear predictors."""
-        return self.link.domain(*self.family.mean_range)
+        return self.link.domain(*self.mean_range)
+
+    @property
+    def pole(self) -> float | None:
+        return self.link.pole(*self.mean_range)
+
+    @property
+    def two_sided(self) -> bool:
+        """Whether there are valid means on both sides of a pole."""
+        return self.pole is not None and not self.restricted
+
+    def side(self, eta: Array) -> Array:
+        """1 above the pole, and -1 below it."""
+        return jnp.sign(eta - (self.pole or 0))
+
+    @property
+    def convex(self) -> bool:
+        name = self.link.name
+        return name in self.family.convex_links and self.link == LINKS[name]
 
     @property
     def restricted(self) -> bool:
@@ -73,9 +105,11 @@ class Likelihood(Problem):
     cached: Array
     size: Array
     least_unit: Array
+    sides: Array | None = None  # of a pole that has valid means on both, 1 or -1 for each row
 
     @staticmethod
     def of(model: Model, rows: Rows) -> "Likelihood":
+        rows = rows.replace(y=rows.mask(rows.y, interior(*model.mean_range)))
         family, y = model.family, rows.y
         if isinstance(family, Gamma):
             size = total(rows.weigh(jnp.ones_like(y)))
@@ -93,16 +127,19 @@ class Likelihood(Problem):
 
     def predictor(self, eta: Array) -> Array:
         """X @ coef with the offset added, and a valid value in rows that do not count."""
-        idle = self.model.link.link(jnp.asarray(PLACEHOLDER, eta.dtype))
+        idle = self.model.link.link(jnp.asarray(interior(*self.model.mean_range), eta.dtype))
         return self.rows.mask(self.rows.plus_offset(eta), idle)
 
     def terms(self, eta: Array) -> Terms:
         """Known weights included. ``eta`` is X @ coef."""
         model, eta = self.model, self.predictor(eta)
         terms = model.family.terms(self.rows.y, self.cached, model.link, eta)
-        if model.family.discrete and model.link.name == "inverse":
-            # A zero's loss continues beyond a finite edge, but not through the pole.
-            terms = terms._replace(loss=jnp.where(eta > 0, terms.loss, jnp.inf))
+        # A loss may continue beyond a finite edge, but no step may leap the pole.
+        if model.pole is not None and (model.restricted or self.sides is not None):
+            own = 1 if model.pole == model.domain[0] else -1
+            sides = own if self.sides is None else self.sides
+            crossed = self.rows.mask(model.side(eta) != sides, False)
+            terms = terms._replace(loss=jnp.where(crossed, jnp.inf, terms.loss))
         return Terms(*map(self.rows.weigh, terms))
 
     def local(self, eta: Array, coef: Array, nuisance: Array | None) -> Local:
@@ -121,17 +158,17 @@ class Likelihood(Problem):
         gap: Any = 0.0
         if margin and self.model.family.reaches_edge:
             gap = jnp.where(self.on_edge, margin * jnp.mean(self.rows.mask(jnp.abs(eta))), 0)
-            if self.model.link.name == "inverse" and low == 0:
-                gap = 0.0  # that edge is a pole, which guards itself
-        return anywhere((eta <= low + gap) | (eta >= high - gap))
+        pole = self.model.pole  # which guards itself
+        low, high = low + (0 if low == pole else gap), high - (0 if high == pole else gap)
+        return anywhere((eta <= low) | (eta >= high))
 
     @property
     def on_edge(self) -> Array:
         """Responses that no valid mean equals, so that their loss falls all the way to the edge."""
-        y, (low, high) = self.rows.y, self.model.family.mean_range
-        if isinstance(self.model.family, Gaussian):
-            return {"identity": jnp.isnan(y), "inverse": y == 0}.get(self.model.link.name, y <= 0)
-        return (y <= low) | (y >= high)
+        y, (low, high) = self.rows.y, self.model.mean_range
+        edge = (y <= low) | (y >= high)
+        # The inverse link never gives zero, and a user's link does not say what it can give.
+        return edge | ~jnp.isfinite(self.model.link.link(y)) if low < 0 else edge
 
 
 def pearson_squares(terms: Terms) -> Array:

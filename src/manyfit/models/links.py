@@ -6,11 +6,14 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.scipy import special
 
 from manyfit.core.numerics import exp, log, log1p, mills_ratio
 from manyfit.core.value import Value, static
+
+_WHOLE_LINE = (-math.inf, math.inf)
 
 
 class Curve(NamedTuple):
@@ -61,11 +64,25 @@ class Link(Value):
         mean = self.mean(eta)
         return Curve(1 - mean.value, -mean.slope, -mean.bend).log()
 
+    @property
+    def mean_range(self) -> tuple[float, float]:
+        """The open interval of the means that the link can give."""
+        return -math.inf, math.inf
+
     def domain(self, low: float, high: float) -> tuple[float, float]:
         """The linear predictors whose means lie in (low, high)."""
-        with jax.ensure_compile_time_eval():
-            ends = [float(self.link(jnp.asarray(mean))) for mean in (low, high)]
-        return (-math.inf, math.inf) if any(map(math.isnan, ends)) else (min(ends), max(ends))
+        ends = self._ends(low, high)
+        return (min(ends), max(ends)) if ends[0] < ends[1] or ends[0] > ends[1] else _WHOLE_LINE
+
+    def pole(self, low: float, high: float) -> float | None:
+        """The linear predictor, if any, at which a mean in (low, high) becomes infinite."""
+        ends = zip((low, high), self._ends(low, high), strict=True)
+        return next((eta for mean, eta in ends if math.isinf(mean) and math.isfinite(eta)), None)
+
+    def _ends(self, low: float, high: float) -> tuple[float, float]:
+        with jax.ensure_compile_time_eval(), jax.enable_x64(True):
+            ends = np.asarray(self.link(jnp.array([low, high], float)))
+        return float(ends[0]), float(ends[1])
 
     def scale(self, eta: Array) -> Array:
         """The change in the linear predictor that changes the mean materially."""
@@ -82,10 +99,16 @@ class _Power(Link):
         slope = self.exponent / eta
         return Curve(self.exponent * log(eta), slope, -slope * slope / self.exponent)
 
-    def domain(self, low: float, high: float) -> tuple[float, float]:
-        if low < 0:
-            return (0.0 if self.exponent == 2 else -math.inf, math.inf)
-        return (1 / high, math.inf) if self.exponent < 0 else (0.0, high ** (1 / self.exponent))
+    @property
+    def mean_range(self) -> tuple[float, float]:
+        return (0.0, math.inf) if self.exponent == 2 else _WHOLE_LINE
+
+    def _ends(self, low: float, high: float) -> tuple[float, float]:
+        if self.exponent > 0:
+            return low ** (1 / self.exponent), high ** (1 / self.exponent)
+        if low < 0 < high:  # the means on either side of zero come from either side of the pole
+            return 0.0, 0.0
+        return 1 / low if low else math.inf, 1 / high if high else -math.inf
 
     def scale(self, eta: Array) -> Array:
         return jnp.abs(eta)
@@ -99,15 +122,23 @@ class _Log(Link):
         odds = 1 / jnp.expm1(-eta)
         return Curve(log(-jnp.expm1(eta)), -odds, -odds * (1 + odds))
 
-    def domain(self, low: float, high: float) -> tuple[float, float]:
-        return -math.inf, math.log(high)
+    @property
+    def mean_range(self) -> tuple[float, float]:
+        return 0.0, math.inf
+
+    def _ends(self, low: float, high: float) -> tuple[float, float]:
+        return math.log(low) if low else -math.inf, math.log(high)
 
 
 class _Probability(Link):
     """A link whose means fill (0, 1). Its tails are taken in log space and never clipped."""
 
-    def domain(self, low: float, high: float) -> tuple[float, float]:
-        return -math.inf, math.inf
+    @property
+    def mean_range(self) -> tuple[float, float]:
+        return 0.0, 1.0
+
+    def _ends(self, low: float, high: float) -> tuple[float, float]:
+        return _WHOLE_LINE if (low, high) == (0, 1) else super()._ends(low, high)
 
 
 class _Symmetric(_Probability):

@@ -38,7 +38,9 @@ def draw_response(
     if isinstance(family, Poisson):
         return samplers.poisson(key, weight * mean, n) / weight
     if isinstance(family, NegativeBinomial):
-        return samplers.negative_binomial(key, weight * mean, weight * family.theta, n) / weight
+        return (
+            samplers.negative_binomial(key, weight * mean, weight * family.size(mean), n) / weight
+        )
     if isinstance(family, Binomial) and weights is None:
         return jnp.where((mean >= 0) & (mean <= 1), samplers.uniform(key, n) < mean, jnp.nan)
     if isinstance(family, Binomial):
