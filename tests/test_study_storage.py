@@ -10,12 +10,15 @@ import sys
 import time
 from pathlib import Path
 
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
 from study_cases import CODE, STUDY, assert_counted_once, assert_same, stamps, write_study
 
 import manyfit as mf
+from manyfit.scenarios.base import Draw
+from manyfit.study import audit
 from manyfit.study.folder import DamagedChunk, Folder
 
 VERSION_1 = Path(__file__).parent / "stored_study_v1"
@@ -277,3 +280,115 @@ def test_format_version_1_is_still_read_and_extended(tmp_path):
     study = mf.Study.load(write_study(tmp_path, STUDY)).replace(replications=100)
     assert_same(study.run(out), study.run())  # so the draws have not changed either
     assert before.items() < stamps(out).items()
+
+
+def capped_mean(cap=9.0, df=3, known=0.0, **settings):
+    """One replication in 14,000 has a mean above 1.9."""
+
+    def scenario(key):
+        data = mf.Data(np.ones((4, 1)), mf.scenarios.samplers.normal(key, 4))
+        return Draw(data, [0], {"dispersion": known})
+
+    def mean(y):
+        return mf.Fit(jnp.minimum(y.mean(keepdims=True), cap), se=jnp.ones(1), df_resid=df)
+
+    return mf.Study(scenario, {"mean": mean}, **{"replications": 60_000} | settings)
+
+
+def backdate(folder, libraries):
+    """Make it a folder written under another JAX, or by a release that stored no stamps."""
+    manifest = json.loads((folder / "manifest.json").read_text())
+    for cell in manifest["cells"]:
+        stamps = cell.pop("stamps")
+        if libraries == "jax":
+            cell["stamps"] = stamps
+            for stamp in (stamps["scenario"], *stamps["estimators"].values()):
+                stamp |= {"jax": "0.9.0"} | ({"program": "other"} if "program" in stamp else {})
+    (folder / "manifest.json").write_text(json.dumps(manifest))
+
+
+@pytest.fixture
+def recomputed(monkeypatch):
+    counts, run = [], audit.run_locally
+
+    def counting(setups, jobs, inference):
+        counts.extend(job.stop - job.first for job in jobs)
+        return run(setups, jobs, inference)
+
+    monkeypatch.setattr(audit, "run_locally", counting)
+    return counts
+
+
+@pytest.mark.parametrize("keep", [True, False])
+@pytest.mark.parametrize("older", [None, "jax", "manyfit"])
+def test_any_edit_is_noticed_and_an_upgrade_is_not_one(tmp_path, recomputed, older, keep):
+    capped_mean().run(tmp_path, keep_estimates=keep)
+    if older:
+        backdate(tmp_path, older)
+    for edit in {"cap": 1.9}, {"df": 4}, {"known": 0.25}:
+        with pytest.raises(ValueError, match="holds a different study"):
+            capped_mean(**edit).run(tmp_path)
+    recomputed.clear()
+    capped_mean(replications=60_001).run(tmp_path)
+    assert sum(recomputed) in {None: [0], "jax": [64, 256], "manyfit": [60_000, 60_064]}[older]
+    recomputed.clear()
+    capped_mean().run(tmp_path)
+    assert not recomputed
+
+
+def test_a_harmless_edit_or_a_new_level_resumes(study, tmp_path, recomputed):
+    study.replace(replications=300, grid={"dispersion": [1]}).run(tmp_path / "out")
+    edited = mf.Study.load(write_study(tmp_path, code="# mine\n" + CODE.replace("coef", "beta")))
+    assert_same(edited.run(tmp_path / "out"), study.replace(replications=1000).run())
+    assert not recomputed
+
+
+def test_a_built_in_estimator_that_a_release_changed_is_not_mixed(tmp_path, monkeypatch):
+    out = shutil.copytree(VERSION_1, tmp_path / "out")
+    run = audit.run_locally
+
+    def with_other_errors(*arguments):
+        for job, done in run(*arguments):
+            done.estimates["OLS"].se[:, -1] *= 1 + 0.01 * (job.first == 30)
+            yield job, done
+
+    monkeypatch.setattr(audit, "run_locally", with_other_errors)
+    with pytest.raises(ValueError, match=r"other results for estimators\.OLS.* replication 39"):
+        mf.Study.load(write_study(tmp_path, STUDY)).run(out)
+
+
+@pytest.mark.parametrize("listed", [False, True])
+def test_an_edited_name_shows_its_current_meaning_and_keeps_the_old_files(study, tmp_path, listed):
+    def named(high, coef):
+        levels = {"low": {"dispersion": 1}, "high": {"dispersion": high}}
+        cells = [{"name": name} | level for name, level in levels.items()]
+        grid = {"coef": [coef]} | ({} if listed else {"name": levels})
+        study_now = study.replace(replications=300, grid=grid, cells=cells if listed else [])
+        study_now.run(tmp_path)
+        cells = mf.load_study(tmp_path).cells
+        return sorted(cell.values["dispersion"] for cell in cells if cell.labels["name"] == "high")
+
+    assert named(4, [1, 2, 0]) == [4]
+    assert named(4, [1, 3, 0]) == [4, 4]  # a dropped cell that still means what it says
+    assert named(9, [1, 3, 0]) == [9]
+    before = stamps(tmp_path)
+    assert named(4, [1, 2, 0]) == [4]
+    assert stamps(tmp_path) == before
+
+
+def test_a_worker_with_an_old_module_is_named(tmp_path, monkeypatch):
+    distributed = pytest.importorskip("distributed")
+    monkeypatch.setenv("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
+    monkeypatch.syspath_prepend(tmp_path)
+    (tmp_path / "on_disk.py").write_text("K = 1\ndef first(y): return K * y[:1]\n")
+    module = __import__("on_disk")
+    module.K = 2
+    study = mf.Study(mf.scenarios.Regression([0], n=4), {"mine": module.first})
+    options = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": 50}
+    with (
+        distributed.LocalCluster(n_workers=0, threads_per_worker=1, **options) as cluster,
+        distributed.Client(cluster) as client,
+    ):
+        cluster.scale(1)  # it joins after the run has begun
+        with pytest.raises(ValueError, match=r"worker tcp.* other code for estimators\.mine"):
+            study.run(client=client)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NoReturn
 
 import jax
 
@@ -13,11 +13,20 @@ from manyfit.batch.fitting import fit_batch
 from manyfit.batch.layout import engine_settings
 from manyfit.batch.snapshot import Snapshot, with_own_settings
 from manyfit.batch.statistics import map_statistic
+from manyfit.core.code import withdrawn
 from manyfit.core.data import Fit
-from manyfit.core.estimator import Estimator
+from manyfit.core.estimator import Estimator, code_of
 from manyfit.core.indexes import axes_of, shared_index
 from manyfit.core.status import Status
 from manyfit.inference.fitted import Missing
+
+
+def refuse_changed_code(*_: Any, **__: Any) -> NoReturn:
+    raise ValueError(
+        "Your own code behind this result, or a value that it reads, has changed since the result "
+        "was made, and the two cannot be mixed. Fit again, or undo the change. In a loop, bind the "
+        "loop's variable to each function, as in lambda mu, power=power: mu**power."
+    )
 
 
 class Estimates:
@@ -39,6 +48,7 @@ class Estimates:
         self._index: Any = None  # of the rows as given, if they came from pandas
         self._column_index: Any = None  # of X, likewise
         self._data, self._fit, self._options = data, fit, options
+        self._code = code_of(self.estimator, data.unchecked)
         self._alone = batch_size(data.unchecked) is None
         self._overviews: dict[str, dict[str, Any]] = {}
         shown = self._shown(fit.replace(cov=None))
@@ -46,6 +56,16 @@ class Estimates:
         self.dispersion, self.deviance = shown.dispersion, shown.deviance
         self.iterations, self.status, self.df_resid = shown.iterations, shown.status, shown.df_resid
         self.extra: dict[str, Any] = shown.extra
+
+    @property
+    def _as_fitted(self) -> Estimator:
+        """The estimator for further work, which stops if it needs code that has since changed."""
+        if self._code:
+            with engine_settings():
+                now = code_of(self.estimator, self._data.unchecked)
+            if now[0].digest != self._code[0].digest:
+                return withdrawn(self.estimator, refuse_changed_code)
+        return self.estimator
 
     def _shown(self, batched: Any) -> Any:
         return jax.tree.map(lambda array: array[0], batched) if self._alone else batched
@@ -73,7 +93,7 @@ class Estimates:
         """``cov`` or ``weights`` with its batch axis, from a second fit if it was not kept."""
         if getattr(self._fit, name) is None:
             wanted = {f"with_{name}": True}
-            again = fit_batch(self.estimator, self._data.data, **wanted, **self._options)
+            again = fit_batch(self._as_fitted, self._data.data, **wanted, **self._options)
             if getattr(again, name) is None:
                 raise Missing(self.estimator, name)
             self._fit = self._fit.replace(**{name: getattr(again, name)})
@@ -106,7 +126,7 @@ class Estimates:
             try:
                 with engine_settings():
                     values = map_statistic(
-                        statistic, self.estimator, self._data.data, fit, arguments, **options
+                        statistic, self._as_fitted, self._data.data, fit, arguments, **options
                     )
                     return self._shown(values)
             except Missing as missing:  # found while tracing, so nothing has been compiled

@@ -8,10 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from manyfit.api.estimates import refuse_changed_code
 from manyfit.api.fitting import fit as fit_arguments
 from manyfit.api.result import Result, count_failures, warn_of_failures
 from manyfit.batch.layout import engine_settings
-from manyfit.batch.resampling import map_resamples
+from manyfit.batch.resampling import code_digests, map_resamples
 from manyfit.core.checks import check_choice, check_count, choose
 from manyfit.core.data import Fit
 from manyfit.core.estimator import Estimator
@@ -56,7 +57,7 @@ def _run(
     result: Result, resampling: Resampling, numbers: range, seed: int
 ) -> tuple[np.ndarray, np.ndarray]:
     with engine_settings():
-        fitted = result.estimator, result._data.data, result._fit
+        fitted = result._as_fitted, result._data.data, result._fit
         found = map_resamples(resampling, *fitted, numbers, seed, result._options["threads"])
     return result._shown(found)
 
@@ -83,6 +84,13 @@ class Bootstrap:
         self._resamples, self._ranked = (np.moveaxis(part, -2, 0) for part in (self.draws, draws))
         named = measure is coefficients
         self.terms = result.labels.terms if named else tuple(map(str, range(draws.shape[-1])))
+        self._code = self._current_code()
+
+    def _current_code(self) -> list[str]:
+        if self._measure is coefficients:
+            return []
+        result, jackknife = self.result, Measured(Jackknife(), self._measure)
+        return code_digests(jackknife, result.estimator, result._data.unchecked, result._fit)
 
     @property
     def failures(self) -> dict[Status, int]:
@@ -90,6 +98,8 @@ class Bootstrap:
         return count_failures(self.status)
 
     def _jackknife(self, groups: range) -> np.ndarray:
+        if self._current_code() != self._code:
+            refuse_changed_code()
         return _run(self.result, Measured(Jackknife(), self._measure), groups, 0)[0]
 
     @cached_property

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from manyfit.report.study_tables import StudyTables
 from manyfit.report.tables import FORMATS
 from manyfit.study.binding import Binder
 from manyfit.study.cells import Cell
-from manyfit.study.definition import Definition, Point, select
+from manyfit.study.definition import Definition, select
 from manyfit.study.jobs import Job, perform
 from manyfit.study.measures import ALIASES, MEASURES, PAIRED, Column, Measured, parse_column
 from manyfit.study.replay import Replay, replay
@@ -26,6 +26,8 @@ from manyfit.study.summary import Inference
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.figure import Figure
+
+    from manyfit.study.folder import Folder
 
 Names = str | Sequence[str] | None
 Where = Mapping[str, Any] | int | None
@@ -74,13 +76,17 @@ class StudyResults:
         return Binder(self._study or Definition(**self._settings))
 
     def _setup(self, cell: Cell) -> Any:
-        points = (point for point in self._binder.points if point.id == cell.id)
-        return self._binder.bind(next(points, Point(cell.values, cell.labels)))
+        return self._binder.bind_again(cell)
 
     def _recomputed(self, cell: Cell, count: int) -> Iterator[dict[str, Estimates]]:
         if count < cell.replications:
             raise ValueError("Only summaries were kept, and they are incomplete. Finish the run.")
         setup = self._setup(cell)
+        if setup.cell.stamps != cell.stamps:  # a folder that other libraries wrote
+            from manyfit.study.audit import changed_code
+
+            if changes := changed_code(cell, setup, cast("Folder", self._store)):
+                raise ValueError(f"Estimates were not kept, and {changes[0]}.")
         for first in range(0, count, cell.chunk):
             job = Job(
                 cell.id, first, min(first + cell.chunk, count), (*cell.estimators,), False, count

@@ -13,7 +13,8 @@ import numpy as np
 from jax import Array, lax
 
 from manyfit.batch.layout import Layout, cores, devices, engine_settings, layout_for
-from manyfit.batch.transfer import DeviceOutputs, HostOutputs, Stager, Window, indexer
+from manyfit.batch.transfer import DeviceOutputs, HostOutputs, Numbers, Stager, Window, indexer
+from manyfit.core.code import Code, Pinned, holds_code, identify, pin, unpinned
 from manyfit.core.lapack import safe_vmap
 from manyfit.core.loop import Solver
 from manyfit.core.programs import make_room
@@ -38,6 +39,25 @@ def worker_count() -> int:
     return max(cores(), len(places)) if places[0].platform == "cpu" else 2 * len(places)
 
 
+def code_in(task: Task, rows: Any) -> Code:
+    """What the user's code in a task now computes, for rows like these."""
+    if not holds_code(task):
+        return ()
+
+    def shape(leaf: Any, leading: int) -> Any:
+        if isinstance(leaf, Numbers):
+            return jax.ShapeDtypeStruct(leaf.array.shape[leading:], np.float64)
+        floating = jnp.issubdtype(dtype := jnp.result_type(leaf), jnp.floating)
+        return jax.ShapeDtypeStruct(np.shape(leaf)[leading:], np.float64 if floating else dtype)
+
+    with engine_settings():
+        return identify(
+            lambda task, row: task(row, Solver()),
+            jax.tree.map(lambda leaf: shape(leaf, 0), task),
+            jax.tree.map(lambda leaf: shape(leaf, 1), rows),
+        )
+
+
 def map_rows(
     task: Task,
     rows: Any,
@@ -50,6 +70,7 @@ def map_rows(
     select: Callable[[Any], Any] | None = None,
     careful: bool = False,
     brief: bool = False,
+    code: Code | None = None,
 ) -> Any:
     """Apply ``task`` along the first axis of every array in the pytree ``rows``.
 
@@ -60,7 +81,9 @@ def map_rows(
     careful pass in float64, compiled only if needed, takes what is left in doubt.
     ``careful`` sends every row straight to that pass. ``brief`` says that the program will run so
     little that it had better be compiled in half the time, and run at a quarter of the speed.
+    ``code`` identifies the user's code in the task, if the caller has just traced it.
     """
+    pinned = pin(task, code_in(task, rows) if code is None else code)
     count = len(jax.tree.leaves(rows)[0])
     input_bytes = sum(leaf.nbytes for leaf in jax.tree.leaves(rows)) // count
     places = devices()
@@ -82,11 +105,11 @@ def map_rows(
             device = places[worker % len(places)]
             stager = Stager(rows, layout, precision, device)
             with engine_settings():
-                placed = stager.place(task)
+                placed = stager.place(pinned)
                 for part in queue:
                     used = np.int32(-(-len(part) // layout.tile))
-                    results, code = block(placed, stager.block(part), used, solver, layout)
-                    codes[indexer(part)] = np.asarray(code)[: len(part)]
+                    results, status = block(placed, stager.block(part), used, solver, layout)
+                    codes[indexer(part)] = np.asarray(status)[: len(part)]
                     outputs.put(part, results if select is None else select(results))
 
         _share_out(work, parts, min(workers, len(parts)))
@@ -123,9 +146,9 @@ def _share_out(work: Callable[[int, Iterator[Any]], None], items: list[Any], wor
 
 
 @jax.jit
-def _tile(task: Task, rows: Any, solver: Solver) -> tuple[Any, Array]:
+def _tile(task: Task | Pinned, rows: Any, solver: Solver) -> tuple[Any, Array]:
     def one(row: Any) -> tuple[Any, Array]:
-        results, status = task(row, solver)
+        results, status = unpinned(task, lambda own: own(row, solver))
         status = jnp.asarray(status, jnp.int32)
         # Provisional codes are negative, and outrank the final ones.
         return results, jnp.where(status.min() < 0, status.min(), status.max())
@@ -133,7 +156,7 @@ def _tile(task: Task, rows: Any, solver: Solver) -> tuple[Any, Array]:
     return safe_vmap(one, rows, solver.axis)
 
 
-def _block(task: Task, rows: Any, used: Array, solver: Solver, layout: Layout) -> Any:
+def _block(task: Task | Pinned, rows: Any, used: Array, solver: Solver, layout: Layout) -> Any:
     """Run the first ``used`` tiles. The count is traced, so a short block wastes nothing."""
     make_room()
 

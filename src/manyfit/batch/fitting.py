@@ -9,7 +9,7 @@ from manyfit.batch.arrays import batch_size, split
 from manyfit.batch.engine import Task, map_rows
 from manyfit.core.checks import check_choice, check_count
 from manyfit.core.data import Data, Fit
-from manyfit.core.estimator import Estimator, cast, check_room
+from manyfit.core.estimator import Estimator, cast, check_room, code_of
 from manyfit.core.limits import MOST_THREADS
 from manyfit.core.linalg import keeps_products
 from manyfit.core.loop import Solver
@@ -67,6 +67,7 @@ def fit_batch(
         rows,
         row_numbers=estimator.workload(n, p) + p * p + copied,
         shared_design="x" in shared,
+        code=code_of(estimator, data),
         select=None if with_cov else lambda fit: fit.replace(cov=None),
         **options,
     )

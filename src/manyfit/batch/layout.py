@@ -10,6 +10,7 @@ import jax
 from manyfit.batch.blas import one_blas_thread
 from manyfit.core.forking import check_not_forked
 from manyfit.core.limits import MOST_THREADS
+from manyfit.core.randomness import fixed_streams
 
 _CPU_TILE_BYTES = 800_000  # a tile's working set should stay in a core's own cache
 _CPU_MOST_PER_TILE = 64
@@ -100,6 +101,7 @@ def engine_settings() -> Iterator[None]:
         jax.numpy_dtype_promotion("standard"),
         jax.debug_nans(False),  # a failed fit is NaN by design
         jax.debug_infs(False),
+        fixed_streams(),
         one_blas_thread(),
     ):
         yield

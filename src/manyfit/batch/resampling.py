@@ -1,5 +1,6 @@
 """The resamples of each data set, as a batch over that one data set."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -7,7 +8,7 @@ import numpy as np
 from jax import Array
 
 from manyfit.batch.arrays import split
-from manyfit.batch.engine import Task, map_rows
+from manyfit.batch.engine import Task, code_in, map_rows
 from manyfit.batch.statistics import data_set_key, seed_words
 from manyfit.batch.transfer import Numbers
 from manyfit.core.data import Data, Fit
@@ -38,6 +39,29 @@ class _ResampleTask(Task):
         return (values, status.astype(np.int8)), status
 
 
+def _tasks(
+    resampling: Resampling, estimator: Estimator, data: Data, fit: Fit, seed: int
+) -> Callable[[int], Task]:
+    """The task of each data set, by its number."""
+    estimator, words, (shared, rows) = cast(estimator, np.float64), seed_words(seed), split(data)
+    fit = jax.tree.map(np.asarray, fit.replace(cov=None, weights=None))
+
+    def task(i: int) -> Task:
+        def own(part: Any) -> Any:
+            return Numbers(part.array[i]) if isinstance(part, Numbers) else part[i]
+
+        own_rows, own_fit = jax.tree.map(own, (rows, fit))
+        return _ResampleTask(estimator, resampling, words, np.uint32(i), shared | own_rows, own_fit)
+
+    return task
+
+
+def code_digests(resampling: Resampling, estimator: Estimator, data: Data, fit: Fit) -> list[str]:
+    """What the user's code now computes for the resamples of this fit."""
+    task = _tasks(resampling, estimator, data, fit, 0)(0)
+    return [each.digest for each in code_in(task, np.zeros(1, np.uint32))]
+
+
 def map_resamples(
     resampling: Resampling,
     estimator: Estimator,
@@ -48,26 +72,19 @@ def map_resamples(
     threads: int | None,
 ) -> tuple[np.ndarray, np.ndarray]:
     """The values and status for each data set and each resample in ``numbers``."""
-    (n, p), (shared, rows) = data.x.shape[-2:], split(data)
+    n, p = data.x.shape[-2:]
     count = len(fit.coef) * len(numbers)
     check_memory(f"Keeping {count:,} resamples", 2 * 8 * count)  # they are stacked from parts
     shared_design = resampling.scheme.shares_design(kind_of(estimator))
     copied = n if shared_design and keeps_products(n, p) else n * p
-    estimator, words = cast(estimator, np.float64), seed_words(seed)
-    fit = jax.tree.map(np.asarray, fit.replace(cov=None, weights=None))
-
-    def resamples_of(i: int) -> tuple[np.ndarray, np.ndarray]:
-        def own(part: Any) -> Any:
-            return Numbers(part.array[i]) if isinstance(part, Numbers) else part[i]
-
-        own_rows, own_fit = jax.tree.map(own, (rows, fit))
-        return map_rows(
-            _ResampleTask(estimator, resampling, words, np.uint32(i), shared | own_rows, own_fit),
-            np.arange(numbers.start, numbers.stop, dtype=np.uint32),
-            row_numbers=estimator.workload(n, p) + p * p + copied,
-            shared_design=shared_design,
-            threads=threads,
-        )
-
-    values, status = zip(*map(resamples_of, range(len(fit.coef))), strict=True)
+    task = _tasks(resampling, estimator, data, fit, seed)
+    resamples = np.arange(numbers.start, numbers.stop, dtype=np.uint32)
+    options: dict[str, Any] = {
+        "row_numbers": estimator.workload(n, p) + p * p + copied,
+        "shared_design": shared_design,
+        "threads": threads,
+        "code": code_in(task(0), resamples),
+    }
+    each = (map_rows(task(i), resamples, **options) for i in range(len(fit.coef)))
+    values, status = zip(*each, strict=True)
     return np.stack(values), np.stack(status)

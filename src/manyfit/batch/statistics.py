@@ -13,6 +13,7 @@ from manyfit.core.checks import check_count
 from manyfit.core.data import Data, Fit
 from manyfit.core.estimator import Estimator, cast
 from manyfit.core.loop import Solver
+from manyfit.core.randomness import key_of
 from manyfit.core.value import static
 from manyfit.core.workspace import Workspace
 from manyfit.inference.fitted import Fitted
@@ -24,7 +25,7 @@ def seed_words(seed: int) -> np.ndarray:
 
 
 def data_set_key(words: Array, number: Array) -> Array:
-    return jax.random.fold_in(jax.random.wrap_key_data(words, impl="threefry2x32"), number)
+    return jax.random.fold_in(key_of(words), number)
 
 
 class _StatisticTask(Task):

@@ -1,7 +1,8 @@
 """What every estimator is: a frozen value with one pure ``fit``."""
 
 import math
-from contextlib import nullcontext
+from collections.abc import Callable
+from contextlib import nullcontext, suppress
 from typing import Any, Self, TypeVar
 
 import jax
@@ -9,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from manyfit.core.code import Code, Pinned, holds_code, identify, pin, unpinned, users_fields
 from manyfit.core.data import Data, Fit
 from manyfit.core.forking import check_not_forked
 from manyfit.core.indexes import index_of, shared_index
@@ -20,6 +22,9 @@ from manyfit.core.value import Value
 from manyfit.core.workspace import Workspace
 
 T = TypeVar("T")
+
+# The declared types of a family's and a link's functions, and how many arrays each takes.
+_ELEMENTWISE: dict[Any, int] = {Callable[[Array], Array]: 1, Callable[[Array, Array], Array]: 2}
 
 
 class Estimator(Value):
@@ -86,11 +91,45 @@ class Estimator(Value):
 
         return jax.tree.map(blank, fit).replace(status=status, df_resid=fit.df_resid)
 
+    def rehearse(self, work: Workspace) -> Any:
+        """Call all the user's code in the estimator. This is traced before every fit, never run."""
+        parts, y = list(users_fields(self)), work.rows.y
+        if all(kind in _ELEMENTWISE for _, kind in parts):
+            return [_with_slope(function, *[y] * _ELEMENTWISE[kind]) for function, kind in parts]
+        fit = self.run(work)
+        return fit, self.mean(y, fit), self.transform(y, fit), self.fixed_dispersion
+
     def fit(self, data: Data) -> Fit:
         """Fit one data set, in the precision it is given. Use it under jit, vmap and grad."""
         traced = any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves((self, data)))
         with nullcontext() if traced else jax.enable_x64(True):
-            return _fit(*traceable(self, data))
+            estimator, data = traceable(self, data)
+            return _fit(pin(estimator, code_of(estimator, data)), data)
+
+
+def _with_slope(function: Callable[..., Array], *arrays: Array) -> Any:
+    """A function may have its own rule for its derivative, which only differentiating it shows."""
+    with suppress(NotImplementedError, TypeError, ValueError):  # it need not have a derivative
+        return jax.jvp(function, arrays, arrays)
+    return function(*arrays)
+
+
+def code_of(estimator: Estimator, data: Data) -> Code:
+    """What the user's code in an estimator now computes, for data sets of this shape."""
+    if not holds_code(estimator):
+        return ()
+    (n, p), dtype = data.x.shape[-2:], jnp.result_type(float)
+    types = {"groups": jnp.int32}
+    shapes = {
+        name: jax.ShapeDtypeStruct((n, p) if name == "x" else (n,), types.get(name, dtype))
+        for name, part in vars(data).items()
+        if part is not None
+    }
+    return identify(
+        lambda estimator, one: estimator.rehearse(Workspace(Data(**one), Solver())),
+        cast(estimator, dtype),
+        shapes,
+    )
 
 
 def traceable(estimator: Estimator, data: Data) -> tuple[Estimator, Data]:
@@ -159,24 +198,24 @@ def check_shapes(data: Data) -> None:
 
 
 @jax.jit
-def _fit(estimator: Estimator, data: Data) -> Fit:
+def _fit(estimator: Estimator | Pinned, data: Data) -> Fit:
     make_room()
     return _quick_then_careful(estimator, data)
 
 
 @jax.custom_jvp
-def _quick_then_careful(estimator: Estimator, data: Data) -> Fit:
+def _quick_then_careful(estimator: Estimator | Pinned, data: Data) -> Fit:
     # Under vmap a cond would run both branches for everyone. A loop that ends after one turn runs
     # only if some data set needs it.
     return lax.while_loop(
         lambda fit: fit.status == DOUBTFUL,
         lambda _: _careful(estimator, data),
-        estimator.run(Workspace(data, Solver())),
+        unpinned(estimator, lambda own: own.run(Workspace(data, Solver()))),
     )
 
 
-def _careful(estimator: Estimator, data: Data) -> Fit:
-    fit = estimator.run(Workspace(data, Solver(careful=True)))
+def _careful(estimator: Estimator | Pinned, data: Data) -> Fit:
+    fit = unpinned(estimator, lambda own: own.run(Workspace(data, Solver(careful=True))))
     # Under vmap the loop above batches every field, constants too, and the derivative must match.
     return jax.tree.map(lambda v: jnp.where(fit.status == DOUBTFUL, jnp.zeros_like(v), v), fit)
 

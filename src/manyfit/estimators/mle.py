@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from manyfit.core.code import is_users
 from manyfit.core.data import Fit
 from manyfit.core.estimator import Estimator
 from manyfit.core.linalg import invert
@@ -71,6 +72,13 @@ class MLE(Estimator):
                 "Leave the sum to MLE."
             )
         return terms if weights is None else weights * terms
+
+    def rehearse(self, work: Workspace) -> Any:
+        if is_users(type(self)):
+            return super().rehearse(work)
+        rows = work.rows
+        given, start = (work.x, rows.y, None, rows.offset), self._start(work.x, rows.y)
+        return start, jax.jvp(lambda params: self._terms(params, given), [start], [start])
 
     def solve(self, work: Workspace) -> Fit:
         rows = work.rows

@@ -11,6 +11,7 @@ from jax import Array, lax
 from manyfit.core.checks import check_count
 from manyfit.core.limits import MOST_DRAWS
 from manyfit.core.numerics import dot, total
+from manyfit.core.randomness import bits, key_of, normal
 from manyfit.core.status import first
 from manyfit.core.value import static
 from manyfit.core.workspace import Workspace
@@ -59,7 +60,7 @@ class SIMEX(NoisyEstimator):
 
         def refit(number: Array, scale: Array, earlier: Array) -> Estimate:
             # Single precision is ample for this noise, and gives the same draws in every mode.
-            noise = jax.random.normal(jax.random.fold_in(key, number), work.x.shape, jnp.float32)
+            noise = normal(jax.random.fold_in(key, number), work.x.shape, jnp.float32)
             noise = (noise if rows.weights is None else noise[rank]).astype(root.dtype)
             noisier = Redesigned(work, work.x + dot(noise, scale * root), earlier, repeated=True)
             best = maximum_likelihood(noisier, self.model)
@@ -100,8 +101,8 @@ def _key(work: Workspace, rank: Array, seed: int) -> Array:
     rows = work.rows
     residual = rows.y - work.design.predict(work.regress(rows.y))
     above = rows.mask(residual > 1e-3 * jnp.sqrt(rows.mean(residual**2)), False)
-    key = jax.random.key(0, impl="threefry2x32")
+    key = key_of()
     for shift in range(0, max(int(seed).bit_length(), 1), 32):
         key = jax.random.fold_in(key, np.uint32((int(seed) >> shift) & 0xFFFFFFFF))
-    words = jax.random.bits(key, rank.shape, jnp.uint32)[rank]
+    words = bits(key, rank.shape)[rank]
     return jax.random.fold_in(key, jnp.sum(jnp.where(above, words, 0), dtype=jnp.uint32))

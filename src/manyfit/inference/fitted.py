@@ -13,6 +13,7 @@ from manyfit.core.estimator import Estimator, traceable
 from manyfit.core.linalg import Factor
 from manyfit.core.loop import Solver
 from manyfit.core.numerics import total
+from manyfit.core.randomness import key_of
 from manyfit.core.status import DOUBTFUL, Status, when
 from manyfit.core.workspace import Workspace
 from manyfit.estimators.bayes import BayesEstimator
@@ -47,7 +48,7 @@ class Fitted:
         self, estimator: Estimator, work: Workspace, fit: Fit, key: Array | None = None
     ) -> None:
         self.estimator, self.work, self.fit = estimator, work, fit
-        self.key = jax.random.key(0) if key is None else key
+        self.key = key_of() if key is None else key
         self.kind, self.rows = kind_of(estimator), work.rows
         self._doubts: list[Array] = []
 

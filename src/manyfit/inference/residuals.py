@@ -1,6 +1,5 @@
 """Residuals, and the influence of single rows. Rows of weight zero get zeros."""
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.scipy import special
@@ -8,6 +7,7 @@ from jax.scipy import special
 from manyfit.core.checks import choose
 from manyfit.core.linalg import Factor
 from manyfit.core.numerics import anywhere, divide, epsilon, exp, total
+from manyfit.core.randomness import uniform
 from manyfit.core.status import Status, when
 from manyfit.estimators.wls import linearise
 from manyfit.inference.covariance import slack
@@ -113,7 +113,7 @@ def probability_transform(fitted: Fitted) -> Array:
     else:
         upto = 1 - gamma_cdf(count + 1, weight * mu)
     mass = exp(saturated_log_mass(family, count, weight) - fitted.terms.loss)
-    u = upto - mass * jax.random.uniform(fitted.key, y.shape, y.dtype)
+    u = upto - mass * uniform(fitted.key, y.shape, y.dtype)
     fractional = anywhere(rows.mask(jnp.abs(weight * y - count) > 1e-3, False))
     return fitted.checked(jnp.clip(u, 0, 1), when(fractional, Status.INVALID_DATA))
 

@@ -11,6 +11,7 @@ import numpy as np
 from jax import Array, lax
 
 from manyfit.core.data import Data, Fit
+from manyfit.core.randomness import key_of
 from manyfit.core.value import Value
 from manyfit.scenarios.samplers import mix, seed_of
 
@@ -60,7 +61,7 @@ def subkey(key: Array, index: Any) -> Array:
     # every number drawn, in a kernel that can take minutes to compile.
     bits = lax.fori_loop(0, 2, lambda _, z: mix(z) ^ seed, start) ^ seed
     words = bits >> np.array([32, 0], np.uint64)
-    return jax.random.wrap_key_data(words.astype(jnp.uint32), impl="threefry2x32")
+    return key_of(words)
 
 
 def part(kinds: Mapping[str, type[Value]], default: Any = None) -> Any:

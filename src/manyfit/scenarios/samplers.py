@@ -15,6 +15,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from manyfit.core.numerics import computed_once, exp, exp_remainder, log, log1p, polynomial
+from manyfit.core.randomness import fixed_streams
 from manyfit.models.counts import log_factorial_rest
 
 _Proposal = Callable[..., tuple[Array, Array]]
@@ -219,5 +220,6 @@ def binomial(key: Array, trials: Any, probability: Any, size: int) -> Array:
 @_sized
 def negative_binomial(key: Array, mean: Any, theta: Any, size: int) -> Array:
     """Variance mean + mean²/theta: a Poisson count with a gamma mean."""
-    first, second = jax.random.split(key)
+    with fixed_streams():
+        first, second = jax.random.split(key)
     return poisson(second, mean * gamma(first, theta, size) / theta, size)

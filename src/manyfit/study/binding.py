@@ -10,6 +10,7 @@ import numpy as np
 
 from manyfit.batch.layout import devices, engine_settings, layout_for
 from manyfit.core.checks import check_choice, choose, nearest
+from manyfit.core.code import Code, holds_code, is_users
 from manyfit.core.estimator import cast
 from manyfit.scenarios.base import Scenario
 from manyfit.study import functions
@@ -31,10 +32,10 @@ from manyfit.study.settings import (
     digest,
     fill,
     hashable,
-    mentions,
     within,
 )
 from manyfit.study.specs import Factors, as_table, class_and_settings
+from manyfit.study.stamps import programs
 from manyfit.study.summary import GROUPS
 from manyfit.study.tracing import Tracer
 
@@ -52,9 +53,26 @@ class Setup:
     source: Source
     analyses: dict[str, Analysis]
     row_numbers: int  # that one replication works on at a time; estimators take turns
+    tracer: Tracer
 
     def task(self, names: Collection[str]) -> Replication:
         return Replication(self.source, tuple(self.analyses[name] for name in sorted(names)))
+
+    def _own_code(self, name: str) -> Code:
+        """Beyond the scenario's draws. A scenario can also add statistics to every fit."""
+        if holds_code(self.analyses[name]) or is_users(type(self.source.scenario).statistics):
+            return self.tracer.code(self.task([name]))
+        return ()
+
+    def code(self, names: Collection[str]) -> Code:
+        """The user's code in ``task(names)``, traced once a run and not once a chunk."""
+        return sum(map(self._own_code, sorted(names)), self.tracer.code(self.source))
+
+    def stamps(self) -> dict[str, Any]:
+        """What would compute the cell's results in this process."""
+        stamp = self.tracer.stamp
+        estimators = {name: stamp(a, self._own_code(name)) for name, a in self.analyses.items()}
+        return {"scenario": stamp(self.source, self.code([])), "estimators": estimators}
 
 
 def row_numbers(analyses: dict[str, Analysis], n: int, p: int) -> int:
@@ -82,6 +100,18 @@ class Binder:
             )
         self._check_terms(setups)
         return setups
+
+    def bind_again(self, cell: Cell) -> Setup:
+        """A cell that has results, if the code is still that which gave them."""
+        self._tracer.forget()
+        points = (point for point in self.points if point.id == cell.id)
+        setup = self.bind(next(points, Point(cell.values, cell.labels)))
+        if programs(setup.cell.stamps) != programs(cell.stamps):
+            raise ValueError(
+                "The study's code, or a value that it reads, has changed since these results were "
+                "made. Run the study again, or undo the change."
+            )
+        return setup
 
     def _check_terms(self, setups: list[Setup]) -> None:
         """A misspelt term in the table or the target should not cost a run."""
@@ -130,7 +160,8 @@ class Binder:
         sizes = n, p, study.chunk or chunk, study.replications
         values = describe(point.values)
         cell = Cell(point.id, point.labels, values, *sizes, study.seed, scenario, estimators)
-        return Setup(cell, source, analyses, numbers)
+        setup = Setup(cell, source, analyses, numbers, self._tracer)
+        return dataclasses.replace(setup, cell=dataclasses.replace(cell, stamps=setup.stamps()))
 
     def _source(self, point: Point) -> tuple[Source, Any]:
         study = self.definition
@@ -188,7 +219,7 @@ class Binder:
                     level = {} if "function" in own else {"level": self.definition.level}
                     described.setdefault("statistics", {})[label] = describe(level | own)
         analysis = analysis.replace(statistics=statistics or None)
-        if se is not None or statistics or mentions(described, "code"):
+        if se is not None or statistics or holds_code(analysis):
             self._tracer.probe(task(analysis))
         return cast(analysis, np.float64), described
 

@@ -22,6 +22,7 @@ class Cell:
     estimators: dict[str, Any]
     former: dict[str, Any] = field(default_factory=dict)  # stored, but no longer in the study
     checks: list[float] = field(default_factory=list)  # from the first data sets of a user's code
+    stamps: dict[str, Any] = field(default_factory=dict)  # of the code that made its results
 
     def series(self, name: str) -> str:
         """What the files of one estimator's estimates are called."""

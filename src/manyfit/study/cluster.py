@@ -1,15 +1,25 @@
 """The same jobs on a Dask cluster. Results come back over the network, so no disk is shared."""
 
+import pickle
+import uuid
 from collections.abc import Iterator
 from concurrent.futures import CancelledError
 from contextlib import contextmanager
-from functools import lru_cache, partial
+from functools import lru_cache
 from importlib.metadata import version
 from typing import Any
 
 from manyfit.study.binding import Setup
 from manyfit.study.jobs import Done, Job, in_window, perform
+from manyfit.study.settings import within
+from manyfit.study.stamps import programs
 from manyfit.study.summary import Inference
+
+_Work = tuple[dict[str, Setup], dict[str, Any], Inference]  # with each cell's stamps in between
+_REMEDY = (
+    "Install the current copy of your modules on every worker, and restart those that have "
+    "imported an older one: client.restart()."
+)
 
 
 @contextmanager
@@ -29,16 +39,40 @@ def connected(client: Any) -> Iterator[Any]:
 
 
 @lru_cache(maxsize=4)
-def _unpack(packed: bytes) -> tuple[dict[str, Setup], Inference]:
-    # A function unpickled afresh for each job would be a new function, and compile again.
+def _unpack(packed: bytes) -> _Work:
+    # Once a run on each worker, which then traces the user's code once, and not for every job.
     import cloudpickle
 
-    return cloudpickle.loads(packed)
+    release, _, content = pickle.loads(packed)
+    if release != (own := version("manyfit")):
+        raise ValueError(f"The worker {_address()} has manyfit {own}, but the run has {release}.")
+    try:
+        return cloudpickle.loads(content)
+    except (ImportError, AttributeError) as error:
+        raise ValueError(
+            f"The worker {_address()} lacks some of the study's code: {error}. {_REMEDY}"
+        ) from error
+
+
+def _address() -> str:
+    from distributed import get_worker
+
+    return get_worker().address
 
 
 def _perform(packed: bytes, job: tuple[Any, ...]) -> Done:
-    setups, inference = _unpack(packed)
-    return perform(setups[job[0]], Job(*job), inference, threads=1)
+    """Every job checks its own worker, so one that joins late or restarts is checked too."""
+    setups, stamps, inference = _unpack(packed)
+    setup, wanted = setups[job[0]], stamps[job[0]]
+    with within(f"The worker {_address()}"):
+        found = setup.stamps()
+    if differing := programs(found).items() ^ programs(wanted).items():
+        own, theirs = found["scenario"]["jax"], wanted["scenario"]["jax"]
+        raise ValueError(
+            f"The worker {_address()} has other code for {min(differing)[0]}. "
+            + (_REMEDY if own == theirs else f"It has JAX {own}: install {theirs} there.")
+        )
+    return perform(setup, Job(*job), inference, threads=1)
 
 
 def run_on_cluster(
@@ -47,11 +81,11 @@ def run_on_cluster(
     import cloudpickle
     from distributed import KilledWorker
 
-    for worker, theirs in client.run(partial(version, "manyfit"), on_error="ignore").items():
-        if theirs != (ours := version("manyfit")):
-            raise ValueError(f"The worker {worker} has manyfit {theirs}, but this is {ours}.")
+    work = setups, {id: setup.stamps() for id, setup in setups.items()}, inference
+    # The run's own number keeps a worker from reusing what it unpacked for an earlier one.
+    content = pickle.dumps((version("manyfit"), uuid.uuid4(), cloudpickle.dumps(work)))
     # As a task and not scattered data, it can be made again if the worker that holds it dies.
-    packed = client.submit(bytes, cloudpickle.dumps((setups, inference)), pure=False)
+    packed = client.submit(bytes, content, pure=False)
     try:
         yield from in_window(
             jobs,

@@ -167,13 +167,25 @@ class Folder:
             reached = part.stop
         return Estimates.join(parts)
 
-    def sample(self, cell: Cell, name: str) -> Estimates | None:
-        """The earliest estimates of one estimator that are stored in any form."""
-        for series in (self._estimates(cell, name, kind) for kind in ("estimates", "checks")):
-            for first in self._firsts(series):
-                if content := self._content(series.name(first)):
-                    return parquet.unpack_estimates(content)
-        return None
+    def _in_any_form(self, cell: Cell, name: str) -> list[Series]:
+        return [self._estimates(cell, name, kind) for kind in ("estimates", "checks")]
+
+    def estimated(self, cell: Cell, name: str) -> list[tuple[int, int]]:
+        """The range of each file of one estimator's estimates."""
+        stops = {
+            first: self._stop(series, first)
+            for series in reversed(self._in_any_form(cell, name))
+            for first in self._firsts(series)
+        }
+        return [(first, stop) for first, stop in sorted(stops.items()) if stop]
+
+    def estimates_from(self, cell: Cell, name: str, first: int) -> Estimates | None:
+        contents = (self._content(series.name(first)) for series in self._in_any_form(cell, name))
+        return next(map(parquet.unpack_estimates, filter(None, contents)), None)
+
+    def summary_from(self, cell: Cell, first: int) -> Summary | None:
+        content = self._content(self._summaries(cell).name(first))
+        return parquet.unpack_summary(content) if content else None
 
     def ranges(self, cell: Cell) -> list[tuple[int, int]]:
         """The summarised replications, up to the number wanted if a chunk can be cut there."""
@@ -196,7 +208,7 @@ class Folder:
 
     def verify(self, cell: Cell) -> None:
         """Check every file that the cell's results rest on."""
-        chains = [self._estimates(cell, n, kind) for n in cell.estimators for kind in KINDS[::2]]
+        chains = [series for name in cell.estimators for series in self._in_any_form(cell, name)]
         for series in (self._summaries(cell), *chains):
             for first in self._firsts(series):
                 self._stop(series, first)

@@ -4,7 +4,7 @@ import dataclasses
 import itertools
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from queue import SimpleQueue
@@ -47,10 +47,8 @@ def perform(setup: Setup, job: Job, inference: Inference, threads: int | None = 
     on_device = devices()[0].platform != "cpu"
     names = sorted(job.estimators)
     with engine_settings():
-        task, size = setup.task(names), setup.row_numbers
-        results = replicate(
-            task, job.first, job.stop, row_numbers=size, on_device=on_device, threads=threads
-        )
+        options = {"row_numbers": setup.row_numbers, "threads": threads, "code": setup.code(names)}
+        results = replicate(setup.task(names), job.first, job.stop, on_device=on_device, **options)
         estimates = dict(zip(names, results, strict=True))
         complete = job.summarise and len(names) == len(setup.analyses)
         summary = summarise(estimates, inference) if complete else None
@@ -131,7 +129,7 @@ def in_window(
 
 def run_locally(
     setups: dict[str, Setup], jobs: list[Job], inference: Inference
-) -> Iterator[tuple[Job, Done]]:
+) -> Generator[tuple[Job, Done], None, None]:
     """A job for each core, or two for each GPU. A large share of the work gets several."""
     places, workers = devices(), worker_count()
     free: SimpleQueue[Any] = SimpleQueue()

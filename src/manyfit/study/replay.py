@@ -39,7 +39,8 @@ def replay(setup: Setup, number: int) -> Replay:
 
     def attempt(careful: bool) -> Any:
         task, numbers = _Detail(setup.task(names)), np.array([number], np.uint64)
-        results = map_rows(task, numbers, row_numbers=setup.row_numbers, careful=careful)
+        size, code = setup.row_numbers, setup.code(names)
+        results = map_rows(task, numbers, row_numbers=size, careful=careful, code=code)
         return jax.tree.map(lambda array: array[0], results)
 
     draw, outcomes = attempt(careful=False)

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -13,6 +12,7 @@ from manyfit.core.data import Data
 from manyfit.core.estimator import check_shapes
 from manyfit.core.loop import Solver
 from manyfit.core.numerics import anywhere
+from manyfit.core.randomness import key_of
 from manyfit.core.status import DEFERRED, DOUBTFUL, when
 from manyfit.core.value import Value, static
 from manyfit.core.workspace import Workspace
@@ -75,10 +75,10 @@ class Source(Value):
     rows: Any = None
 
     def key(self, number: Array, purpose: int) -> Array:
-        return subkey(subkey(_typed(self.cell_key), number), purpose)
+        return subkey(subkey(key_of(self.cell_key), number), purpose)
 
     def draw(self, number: Array) -> Draw:
-        draw = self.scenario.draw(self.key(number, 0), _typed(self.fixed_key))
+        draw = self.scenario.draw(self.key(number, 0), key_of(self.fixed_key))
         data = Data(
             **{
                 name: jnp.asarray(part, jnp.int32 if name == "groups" else float)
@@ -91,10 +91,6 @@ class Source(Value):
             weights = 1.0 if data.weights is None else data.weights
             data = data.replace(weights=jnp.where(jnp.arange(len(data.y)) < self.rows, weights, 0))
         return Draw(data, jnp.atleast_1d(jnp.asarray(draw.truth, float)), draw.extra)
-
-
-def _typed(words: Array) -> Array:
-    return jax.random.wrap_key_data(words, impl="threefry2x32")
 
 
 class Replication(Task):

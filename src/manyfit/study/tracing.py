@@ -6,12 +6,17 @@ from typing import Any
 import jax
 import numpy as np
 
+from manyfit.batch.layout import engine_settings
+from manyfit.core.code import Code, holds_code, traced, users_code
 from manyfit.core.loop import Solver
+from manyfit.core.randomness import FROZEN, seeds_a_generator
+from manyfit.core.source import source_digest
 from manyfit.study import functions
 from manyfit.study.definition import Point
 from manyfit.study.functions import Call
 from manyfit.study.replication import Replication, Source
 from manyfit.study.settings import fill
+from manyfit.study.stamps import Stamp, stamp
 
 
 def signature(tree: Any) -> Any:
@@ -24,9 +29,18 @@ class Tracer:
     """``varying`` names the factors that take more than one number."""
 
     def __init__(self, varying: Collection[str]) -> None:
-        self._varying = varying
+        self.varying = varying
         self._traced: dict[Any, list[str]] = {}
-        self._shapes: dict[Any, Any] = {}
+        self._probed: dict[Any, tuple[Code, Any]] = {}
+        self._stamps: dict[Code, Stamp] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Another process has its own copies of the user's modules, and must trace those."""
+        return Tracer, (self.varying,)
+
+    def forget(self) -> None:
+        """The user has had the chance to edit something."""
+        self._probed.clear()
 
     def call(
         self, table: dict[str, Any], point: Point, inputs: Any, use: Callable[[Call], Any]
@@ -50,24 +64,57 @@ class Tracer:
             traced: list[str] = []
             self._traced[function] = traced
             for name in functions.parameters(function):
-                if (name in self._varying or name in table) and works([*traced, name]):
+                if (name in self.varying or name in table) and works([*traced, name]):
                     traced.append(name)
         return Call.of(table, values, inputs, self._traced[function])
 
     def probe(self, subject: Source | Replication) -> Any:
         """Trace it once, for its shapes and for any mistake in the user's code."""
+        return self._probe(subject)[1]
 
+    def code(self, subject: Source | Replication) -> Code:
+        return self._probe(subject)[0] if holds_code(subject) else ()
+
+    def stamp(self, part: Any, code: Code) -> Stamp:
+        """For a scenario or an analysis that runs this code."""
+        if code not in self._stamps:
+            self._stamps[code] = stamp(code, source_digest(users_code(part)), self.varying)
+        return self._stamps[code]
+
+    def _probe(self, subject: Source | Replication) -> tuple[Code, Any]:
         def run(subject: Any, number: Any) -> Any:
             if isinstance(subject, Source):
                 return subject.draw(number)
             return subject(number, Solver())[0]
 
         key = signature(subject)
-        if key not in self._shapes:
+        if key not in self._probed:
             try:
-                self._shapes[key] = jax.eval_shape(run, subject, np.uint64(0))
+                with engine_settings():
+                    found = traced(run, subject, np.uint64(0))
+                    if isinstance(subject, Source) and found[0]:
+                        _check_noise(subject)
+                self._probed[key] = found
             except ValueError:
                 raise
             except Exception as error:
                 raise ValueError(f"{type(error).__name__}: {error}") from error
-        return self._shapes[key]
+        return self._probed[key]
+
+
+def _check_noise(source: Source) -> None:
+    """A generator seeded inside a scenario may draw a fixed design, but it cannot be the noise."""
+    if not seeds_a_generator(users_code(source)):
+        return
+
+    def x_and_y(number: Any) -> tuple[Any, Any]:
+        data = source.draw(number).data
+        return data.x, data.y
+
+    program = jax.make_jaxpr(x_and_y)(np.uint64(0)).jaxpr
+    (x, y), varying = map(id, program.outvars), {id(program.invars[0])}
+    for step in program.eqns:
+        if varying.intersection(map(id, step.invars)):
+            varying |= set(map(id, step.outvars)) - {x}
+    if y not in varying:
+        raise ValueError(f"Its response takes no random numbers from key. {FROZEN}")
