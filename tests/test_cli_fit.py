@@ -26,6 +26,10 @@ def run(tmp_path, monkeypatch, capsys):
         data, path = mf.datasets.stack_loss() if data is None else data, tmp_path / name
         if name.endswith(".parquet"):
             data.to_parquet(path)
+        elif name.endswith(".xlsx"):
+            with pd.ExcelWriter(path) as book:
+                data[:9].to_excel(book, sheet_name="pilot")
+                data.to_excel(book, sheet_name="full")
         elif name != "absent.csv":
             data.to_csv(path, sep="\t" if name.endswith(".tsv") else ",", index=False)
         monkeypatch.setattr(sys, "argv", ["manyfit", "fit", str(path), "-f", formula, *arguments])
@@ -48,6 +52,15 @@ def test_csv_output_of_two_methods(run, name):
     assert_allclose(
         table.loc["wls"].estimate, [-43.159421, 0.673127, 0.942189, -0.0009848], atol=1e-6
     )
+
+
+def test_a_sheet_is_named_when_several_have_the_columns(run):
+    code, _, err = run(name="plant.xlsx")
+    assert code == 2
+    assert "--sheet" in err
+    code, out, _ = run("--sheet", "full", name="plant.xlsx")
+    assert code == 0
+    assert "59.902" in out
 
 
 def test_text_and_json_count_dropped_rows(run):

@@ -87,6 +87,9 @@ SAME = {
     "row names": "".join(
         f"{i}\t" * bool(i) + s for i, s in enumerate(CLEAN.splitlines(True))
     ).replace(",", "\t"),
+    "row names and an empty column": each_line(
+        lambda s: s + ";" if "site" in s else f"r{len(s)}{s[6]};{s};", GERMAN
+    ),
     "thousands commas": CLEAN.replace("1200.5", '"1,200.5"'),
     "thousands points": GERMAN.replace("1200,5", "1.200,5"),
     "thousands spaces": GERMAN.replace("1200,5", "1\u202f200,5"),
@@ -333,6 +336,8 @@ def test_a_wide_file_is_read(read):
     values = np.random.default_rng(0).integers(100, 999, (4, 20_000))
     text = pd.DataFrame(values).add_prefix("x").to_csv(index=False)
     assert_array_equal(numbers(read(text, "x0 ~ x19999 - 1")), values[:, [0, -1]])
+    with pytest.raises(ValueError, match="more than 250,000 columns"):
+        read("x," * 300_000 + "y\n")
 
 
 ROWS = [["Site", "dose", "y"], *([["north", "south"][s], d, y] for y, _, d, s in EXPECTED)]
@@ -415,6 +420,10 @@ def test_value_labels_missing_codes_and_long_durations(tmp_path):
     assert numbers(frame).tolist() == [[1, 1, 1], [4, 1, 0]]
     assert open_file(path, "span").column("span")[0] == pd.Timedelta(hours=36)
     assert_array_equal(open_file(path, "arm", as_is=True).column("arm"), [2, 1, np.nan, 2])
+    path = tmp_path / "a.dta"
+    pyreadstat.write_dta(table, path, variable_value_labels={"score": {99: "Don't know"}})
+    with pytest.raises(ValueError, match=r"99 in observation 4.*not declared missing"):
+        open_file(path, "score").column("score")
 
 
 @pytest.mark.parametrize("suffix", ["xlsx", "xls", "ods", "dta", "sav", "sas7bdat", "parquet"])

@@ -17,11 +17,12 @@ import pyarrow.csv
 
 from manyfit.frames.reading.cells import CellTable
 from manyfit.frames.reading.header import HEADER_ROWS, likeness
-from manyfit.frames.reading.notation import holds
+from manyfit.frames.reading.notation import end_to_end, holds
 from manyfit.frames.reading.unpacking import read_text
 
 _SEPARATORS = ",;\t| "  # a space stands for any run of spaces and tabs
 _HEADER_BYTES = 2**18
+_MOST_COLUMNS = 250_000  # Arrow takes about 10 kB for each
 _BLOCK = 2**22  # bytes that Arrow parses at a time
 _BLOCK_PER_COLUMN = 2**10  # a block must hold whole rows, and pays for each column
 
@@ -51,6 +52,8 @@ class TextFile(CellTable):
     def _find_header(self, mentioned: str) -> tuple[int, str, list[str]]:
         """The line and separator that give the most wanted names, and then the most words."""
         lines = self._lines().readlines(_HEADER_BYTES)[: 2 * HEADER_ROWS]
+        if any(line.count(mark) > _MOST_COLUMNS for line in lines for mark in _SEPARATORS[:-1]):
+            raise ValueError(f"{self._path} has more than {_MOST_COLUMNS:,} columns.")
         candidates = []
         for separator in _SEPARATORS:
             spaced = separator == " "
@@ -76,36 +79,36 @@ class TextFile(CellTable):
     def _parse(self, header: list[str]) -> tuple[list[str], pa.Table]:
         """The names and the cells. Each row may have one field more than the header."""
         start = sum(len(line.encode()) for line in itertools.islice(self._lines(), self._skipped))
-        if not (first := next(self._records(), None)):
-            raise ValueError(f"{self._path} has column names but no rows.")
-        width, fault = len(header), ""
+        first = {len(fields) for _, fields in itertools.islice(self._records(HEADER_ROWS), 2)}
+        width, fault = len(header) + (first == {len(header) + 1}), ""
         try:
-            table = self._table(start, width + (len(first[1]) == width + 1))
-            if table.num_columns == width:
+            table = self._table(start, width) if start < len(self._bytes) else None
+            if not table:
+                raise ValueError(f"{self._path} has column names but no rows.")
+            if width == len(header) or (header := self._widened(header, table, start)):
                 return header, table
-            if holds(table[-1], r"\s*").all():  # a separator ends each row
-                return [*header, ""], table
-            if self._are_row_names(table[0], quoted=self._bytes.startswith(b'"', start)):
-                return ["", *header], table
+            width -= 1
         except pa.ArrowInvalid as error:
             fault = str(error)
         for line, fields in self._records():
             if len(fields) != width:
                 raise ValueError(
-                    f"Line {line} of {self._path} has {len(fields)} field(s), but the header "
-                    f"on line {self._skipped} has {width}. Remove notes from the table, and "
-                    f"put quotes round any value that contains {self._separator!r}."
+                    f"Line {line} of {self._path} has {len(fields)} field(s), but the table that "
+                    f"starts on line {self._skipped} has {width}. Remove notes from it, name each "
+                    f"column, and put quotes round any value that contains {self._separator!r}."
                 )
         raise ValueError(f"{self._path} cannot be read: {fault}")
 
-    def _are_row_names(self, cells: Any, quoted: bool) -> bool:
-        """R gives its row names no heading. But decimal commas or notes also add a field."""
-        if len(cells.unique()) < len(cells) or (self._separator == "," and not quoted):
-            return False
-        counted = cells[1:].to_pylist() in (
-            [str(row + first) for row in range(1, len(cells))] for first in (0, 1)
+    def _widened(self, header: list[str], table: pa.Table, start: int) -> list[str]:
+        """The names if the spare field is R's row names or is empty. A decimal comma is neither."""
+        first, quoted = table[0], self._bytes.startswith(b'"', start)
+        counted = first[0].as_py() in ("0", "1") and first.equals(
+            pa.chunked_array([np.arange(len(first)) + int(first[0].as_py())]).cast(pa.string())
         )
-        return quoted or counted or bool(holds(cells, r".*\pL.*").all())
+        if header[-1].strip() and not (quoted and counted) and holds(table[-1], r"\s*").all():
+            return [*header, ""]
+        unquoted = self._separator != "," and (counted or holds(first, r".*\pL.*").all())
+        return ["", *header] if (quoted or unquoted) and len(first.unique()) == len(first) else []
 
     def _table(self, start: int, width: int) -> pa.Table:
         """The rows that are not blank, as text."""
@@ -123,16 +126,16 @@ class TextFile(CellTable):
             ),
             pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
         )
-        filled = np.zeros(table.num_rows, bool)
-        for column in table.itercolumns():
-            filled |= pc.not_equal(pc.utf8_trim_whitespace(column), "").to_numpy()
-            if filled.all():
-                return table
-        return table.filter(filled)
+        blank = np.array(pc.equal(pc.utf8_trim_whitespace(table[0]), ""))
+        if not blank.any():
+            return table
+        cells = end_to_end(table.filter(blank).columns)
+        blank[blank] = np.array(pc.equal(cells, "")).reshape(width, -1).all(0)
+        return table.filter(~blank) if blank.any() else table
 
-    def _records(self) -> Iterator[tuple[int, list[str]]]:
+    def _records(self, most: int | None = None) -> Iterator[tuple[int, list[str]]]:
         """Each row that is not blank, with the line it starts on. Too slow for a whole file."""
-        lines = itertools.islice(self._lines(), self._skipped, None)
+        lines = itertools.islice(self._lines(), self._skipped, most and self._skipped + most)
         reader, line = csv.reader(lines, delimiter=self._separator), 1
         try:
             for fields in reader:

@@ -1,6 +1,6 @@
 """Numbers as people write them: decimal and thousands marks, currencies and percentages."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -40,11 +40,15 @@ def mostly_numbers(cells: Any) -> bool:
     return bool(holds(cells, rf'[\s"]*({NUMBER["."]}|{NUMBER[","]}|\S{{0,4}})[\s"]*').mean() >= 0.5)
 
 
+def end_to_end(columns: Iterable[Any]) -> Any:
+    """Columns as one array without padding. Arrow's cost for each array adds up in a wide file."""
+    chunks = pa.chunked_array([part for column in columns for part in column.chunks], pa.string())
+    return pc.utf8_trim_whitespace(chunks.cast(pa.large_string()).combine_chunks())
+
+
 def marks_shown(columns: Sequence[Any], rows: int | None = None) -> np.ndarray:
     """For each column, the decimal mark under which more of it is numbers, or ''."""
-    # One call for all columns, as a file may have very many.
-    chunks = [chunk for column in columns for chunk in column[:rows].chunks]
-    cells = pc.utf8_trim(pa.chunked_array(chunks, pa.string()), ' \t"')
+    cells = pc.utf8_trim(end_to_end(column[:rows] for column in columns), '"')
     points, commas = (holds(cells, NUMBER[m]).reshape(len(columns), -1).sum(1) for m in ".,")
     filled = holds(cells, r".*\d.*").reshape(len(columns), -1).sum(1)
     numeric = 2 * np.maximum(points, commas) > filled

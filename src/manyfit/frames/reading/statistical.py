@@ -1,5 +1,6 @@
 """Stata, SPSS and SAS files, with their value labels and their codes for missing values."""
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,11 @@ READERS = {
     ".sas7bdat": "read_sas7bdat",
     ".xpt": "read_xport",
 }
+_NO_ANSWER = re.compile(
+    r"missing|refus|unknown|n.t know|not (know|appl|answ|asked|stated|sure)|inappl|no (answ|resp)"
+    r"|^(dk|n/?a|iap)$",
+    re.IGNORECASE,
+)
 
 
 class StatisticalFile(Source):
@@ -57,5 +63,12 @@ class StatisticalFile(Source):
             if len(set(levels.values())) < len(levels):
                 levels = {code: f"{label} ({code})" for code, label in levels.items()}
             return values.map(levels).astype(pd.CategoricalDtype(list(levels.values())))
+        for code in [] if verbatim else labels:
+            if _NO_ANSWER.search(labels[code]) and (rows := values == code).any():
+                raise ValueError(
+                    f"Column {name!r} has {code} in {self.where(int(rows.argmax()))}, which is "
+                    f"labelled {labels[code]!r} but is not declared missing. Declare it so, or "
+                    "give --as-is to fit it as a number."
+                )
         # These packages store whole numbers as floats, and a level should read 2, not 2.0.
         return values.convert_dtypes() if verbatim and kind == "floating" else values

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from manyfit.frames.reading.notation import SAMPLE_ROWS, holds
+from manyfit.frames.reading.notation import SAMPLE_ROWS, end_to_end, holds
 
 _TOTAL = "(grand )?(totals?|totaal|totale|sum|suma|somme|summe)|(ins)?gesamt(summe)?"
 _ANY_TOTAL = rf"(.*\W)?(sub|zwischen)?({_TOTAL})(\W.*)?"
@@ -45,11 +45,11 @@ def summary_row(columns: Sequence[Any], numbers: list[np.ndarray]) -> int | None
     searched[:SAMPLE_ROWS] = searched[-SAMPLE_ROWS:] = True
     for values in numbers if size > 2 * SAMPLE_ROWS else []:
         sizes = np.abs(values)
-        searched |= sizes > _OUTSIZE * sizes.sum(where=sizes < np.inf) / size
+        searched |= sizes > _OUTSIZE * _finite_sum(sizes) / size
     if len(columns) > 2 * _LABEL_COLUMNS:
         columns = [*columns[:_LABEL_COLUMNS], *columns[-_LABEL_COLUMNS:]]
     rows, mask = np.flatnonzero(searched), pa.array(searched)
-    cells = pa.chunked_array([c for col in columns for c in col.filter(mask).chunks], pa.string())
+    cells = end_to_end(column.filter(mask) for column in columns)
     cells = pc.utf8_lower(pc.utf8_trim(cells, ' \t"*:.=-()'))
     labels = [*_STATISTICS, _TOTAL, _MEAN]
     found = {label: holds(cells, label).reshape(-1, len(rows)) for label in labels}
@@ -120,12 +120,17 @@ def _unlabelled(rows: np.ndarray, numbers: list[np.ndarray]) -> int | None:
     """A sum of all the other rows, or of those above the foot. One column can agree by chance."""
     size, votes = len(numbers[0]), np.zeros(len(rows), int)
     for values in numbers:
-        own, known = values[rows], np.isfinite(values)
-        others = values.sum(where=known) - own
+        own = values[rows]
+        others = _finite_sum(values) - own
         above = others - (np.nancumsum(own[::-1])[::-1] - own)
         adds_up = np.isclose(others, own, rtol=_ROUNDING, atol=0)
         adds_up |= np.isclose(above, own, rtol=_ROUNDING, atol=0) & (rows >= max(size - _FOOT, 4))
-        if np.count_nonzero(known & (values != 0)) > 3:
+        if adds_up.any() and np.count_nonzero(np.nan_to_num(values)) > 3:
             votes += adds_up & (own != 0)
     found = (votes > 1) | ((rows == size - 1) & (votes == len(numbers)))
     return int(rows[np.argmax(found)]) if found.any() else None
+
+
+def _finite_sum(values: np.ndarray) -> float:
+    total = values.sum()
+    return float(total if np.isfinite(total) else values[np.isfinite(values)].sum())

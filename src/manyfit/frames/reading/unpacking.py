@@ -11,7 +11,7 @@ from typing import Any
 
 import pyarrow as pa
 
-_ALWAYS_ALLOWED = 2**27  # bytes
+_ALWAYS_ALLOWED = 2**25  # bytes
 _MOST_EXPANSION = 100  # tables of measurements compress by a factor of 2 to 20
 _BLOCK = 2**20
 
