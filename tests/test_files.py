@@ -97,6 +97,7 @@ SAME = {
     "currency": CLEAN.replace("1200.5", '"$1,200.50"').replace("-2.25", "($2.25)"),
     "euros": GERMAN.replace("1200,5", "1.200,50 €").replace("-2,25", "−2,25 €"),
     "percent": "site,dose,y\nnorth,1.5%,1200.5\nsouth,-2.25 %,31\nnorth,3%,4.5\nsouth,.1%,7.125",
+    "long note": CLEAN.replace(",a,", f",{'a' * 200_000},"),
     "exponent": CLEAN.replace("1200.5", "+1.2005E3"),
 }
 
@@ -274,6 +275,7 @@ def test_dates_arrive_as_dates(column, times, form):
         ["36:00:00", "0:30:00"],
         ["1 days 12:00:00", "0 days 00:30:00"],
         ["1 day, 12:00:00", "30 min"],
+        ["1.5 days", "0.5h"],
         ["P1DT12H", "PT30M"],
     ],
 )
@@ -288,6 +290,8 @@ def test_durations_arrive_as_durations(column, cells):
         (["31/01/2024", "01/31/2024"], "'01/31/2024' on line 3.*day or the month"),
         (["31/01/24", "28/02/24"], "'31/01/24' on line 2.*year in full"),
         (["Jan-24", "Feb-24"], "'Jan-24' on line 2.*year in full"),
+        (["1. März 2024", "2. März 2024"], "'1. März 2024' on line 2.*Write it as 2024-01-31"),
+        (["2024-01-31 10:00 IST", "2024-01-31 11:00 IST"], "line 2, which is no form of date"),
         (["1:30", "2:45"], "'1:30' on line 2.*minutes and seconds"),
         (["2024-01-31", "2024-02-31"], "'2024-02-31' on line 3, which is not a date"),
         (["2024-01-31", "2024-13-01"], "'2024-13-01' on line 3, which is not a date"),

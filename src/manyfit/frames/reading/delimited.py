@@ -79,7 +79,9 @@ class TextFile(CellTable):
     def _parse(self, header: list[str]) -> tuple[list[str], pa.Table]:
         """The names and the cells. Each row may have one field more than the header."""
         start = sum(len(line.encode()) for line in itertools.islice(self._lines(), self._skipped))
-        first = {len(fields) for _, fields in itertools.islice(self._records(HEADER_ROWS), 2)}
+        first = set()
+        with contextlib.suppress(ValueError):  # a cell too long for the csv module, not for Arrow
+            first = {len(fields) for _, fields in itertools.islice(self._records(HEADER_ROWS), 2)}
         width, fault = len(header) + (first == {len(header) + 1}), ""
         try:
             table = self._table(start, width) if start < len(self._bytes) else None

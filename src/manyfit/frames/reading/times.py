@@ -19,10 +19,10 @@ _DATE = (
 )
 _DURATION = (
     r"-?(?:\d+ days?,? \+?)?\d+:\d\d:\d\d(?:\.\d+)?"
-    r"|-?(?:\d+(?:\.\d+)? ?(?:days?|hours?|hr|h|minutes?|min|seconds?|sec) ?)+"
+    r"|-?(?:\d+(?:\.\d+)? ?(?:weeks?|days?|hours?|hr|h|minutes?|min|seconds?|sec) ?)+"
     r"|p(?:\d+d)?t(?:\d+(?:\.\d+)?[hms])+|p\d+d"
 )
-_TWO_READINGS = {
+_REFUSED = {
     rf"\d\d?[-/.]\d\d?[-/.]\d\d{_CLOCK}|(?:{_DAY}[- /]?)?{_MONTH}[- /]?\d\d{_CLOCK}"
     rf"|{_DAY}[- /]{_MONTH}|{_MONTH} {_DAY},? \d\d": (
         "which does not show its year in full. Write dates as 2024-01-31"
@@ -30,8 +30,12 @@ _TWO_READINGS = {
     r"\d+:[0-5]\d(?:\.\d+| ?[ap]m)?": (
         "which could be hours and minutes, or minutes and seconds. Write times as 13:30:00"
     ),
+    # Months in other languages, and zones by name, such as IST for India, Ireland and Israel.
+    r"\d\d?\.? (?:de )?[^\d\s]{3,10} (?:de )?(?:19|20)\d\d|\d{4}[年년].*|.*\d:\d\d [a-z]{3,4}": (
+        "which is no form of date that is read. Write it as 2024-01-31 or 2024-01-31 13:30+01:00"
+    ),
 }
-_ANY = "|".join([_DATE, _DURATION, *_TWO_READINGS])
+_ANY = "|".join([_DATE, _DURATION, *_REFUSED])
 _SAMPLE = 1000
 
 Refuse = Callable[[int, str], ValueError]
@@ -46,13 +50,14 @@ def as_times(texts: pd.Series, refuse: Refuse) -> pd.Series | None:
         return None
     if _are(texts[:_SAMPLE], _DURATION).any():
         kind, valid = "duration", _are(texts, _DURATION)
-        values = pd.to_timedelta(texts.where(valid), errors="coerce")
+        spans = texts.where(valid).str.replace("(?i)weeks?", "W", regex=True)
+        values = pd.to_timedelta(spans, errors="coerce")
     else:
         kind, valid = "date", _are(texts, _DATE)
         values = _dates(texts.where(valid), refuse)
     if values.isna().any():
         first = int(np.argmax(values.isna()))
-        faults = (why for form, why in _TWO_READINGS.items() if _are(texts, form)[first])
+        faults = (why for form, why in _REFUSED.items() if _are(texts, form)[first])
         raise refuse(first, next(faults, f"which is not a {kind}. Correct it"))
     return values
 
