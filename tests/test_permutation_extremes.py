@@ -131,6 +131,15 @@ def test_a_wald_statistic_counts_separation_on_its_own_side():
     assert_agrees(test.p_value, [enumerated(mean_difference, row, 6, "greater") for row in y])
 
 
+def test_a_likelihood_of_ones_own_counts_separated_permutations():
+    def logistic(coef, x, y):
+        return y * (x @ coef) - jax.nn.softplus(x @ coef)
+
+    y = table(6, 1, 3)
+    test = permuted(mf.MLE(logistic), two_groups(6), y)
+    assert_agrees(test.p_value, stats.fisher_exact([[1, 5], [3, 3]]).pvalue)
+
+
 def test_separated_resamples_leave_a_bootstrap_interval_open():
     x, y = two_groups(6), np.array([4, 6, 5, 3, 7, 5, 0, 0, 0, 0, 0, 2.0])
 

@@ -74,7 +74,7 @@ class Evidence(Resampling):
     def refitter(self, fitted: Fitted) -> Refit:
         # Data that have no fit can still have a statistic, which permutation 0 decides.
         data = Fitted(fitted.estimator, fitted.work, fitted.fit.replace(status=Status.OK))
-        draw, read = self.scheme.prepare(data), self._reader(data)
+        draw, read = self.scheme.prepare(data), self._reader(data, fitted.fit.status)
         fitted.doubt(data.status)
 
         def refit(number: Array, solver: Solver) -> tuple[Array, Array]:
@@ -86,10 +86,10 @@ class Evidence(Resampling):
 
         return refit
 
-    def _reader(self, data: Fitted) -> Reader:
+    def _reader(self, data: Fitted, own_status: Array) -> Reader:
         usual = self.cov == "model"
         if data.kind is Kind.CUSTOM and usual and self.alternative == "two-sided":
-            return lambda work: _highest_likelihood(data, work)
+            return lambda work: _highest_likelihood(data, work, own_status)
         data.refuse("this permutation test", Kind.CUSTOM, remedy="Use the default settings.")
         if usual and discrete_maximum(data) and "theta" not in data.fit.extra:
             null_loss = self._null_loss(data)
@@ -193,8 +193,11 @@ def _allowing_separation(status: Array) -> Array:
     return jnp.where(status == Status.NO_FINITE_MLE, Status.OK, status)
 
 
-def _highest_likelihood(data: Fitted, work: Workspace) -> tuple[Reading, Array]:
+def _highest_likelihood(data: Fitted, work: Workspace, own_status: Array) -> tuple[Reading, Array]:
     """Unlike ``run``, ``solve`` keeps the height that a search reached on its way to infinity."""
     fit = data.estimator.solve(work)
-    height = fit.extra["max_loglik"]
-    return Reading(height, rounding(height) * jnp.abs(height)), _allowing_separation(fit.status)
+    # A search can also be lost out there. Unless the data's own was, it counts against them.
+    lost = (fit.status == Status.NOT_CONVERGED) & (own_status != Status.NOT_CONVERGED)
+    height = jnp.where(lost, jnp.inf, fit.extra["max_loglik"])
+    error = jnp.where(lost, 0, rounding(height) * jnp.abs(height))
+    return Reading(height, error), jnp.where(lost, Status.OK, _allowing_separation(fit.status))
