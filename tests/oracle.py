@@ -28,7 +28,7 @@ FAMILIES = {  # the variance, and the unit deviance
 
 
 def biwls(family, link, x, y, start, df, labels=None, weights=1.0, offset=0.0, scale=None):
-    """The coefficients, ν, s² and standard errors."""
+    """The coefficients, ν, s² and HC3 standard errors."""
     (n, p), (mean, slope), (variance, deviance) = x.shape, LINKS[link], FAMILIES[family]
     group = np.arange(n) if labels is None else np.unique(labels, return_inverse=True)[1]
     size = np.bincount(group)
@@ -59,21 +59,28 @@ def biwls(family, link, x, y, start, df, labels=None, weights=1.0, offset=0.0, s
             coef = coef + step
             if np.abs(step).max() < 1e-12:
                 break
-        return coef, s2, u, w, u * (y - mu) * np.sqrt(weights / variance(mu))
+        return coef, s2, u, w
 
     if df == "auto":
         start = reweight(start, 4)[0]
         df = max([2, 4, 8, 16, np.inf], key=lambda df: evidence(totals(start), df))
-    coef, s2, u, w, psi = reweight(start, df)
-    bend = u - 2 * psi**2 / ((df + size[group]) * s2)
-    if labels is None:
-        k = 1 + p * bend.var() / (n * bend.mean() ** 2)
-        cov = k**2 * psi @ psi / ((n - p) * bend.mean() ** 2) * np.linalg.inv(x.T * w @ x)
-    else:
-        leverage = w * u * np.einsum("ij,jk,ik->i", x, np.linalg.inv(x.T * (w * u) @ x), x)
-        bread = np.linalg.inv(x.T * (w * bend) @ x)
-        cov = bread @ (x.T * (w * psi**2 / (1 - leverage)) @ x) @ bread
+    coef, s2, u, w = reweight(start, df)
+
+    def scores(eta):
+        """Each row's term, when only that row moves within its group."""
+        mu, own = mean(eta), weights * deviance(y, mean(x @ coef + offset))
+        d = totals(coef)[group] - own + weights * deviance(y, mu)
+        u = 1 if df == np.inf else (df + size[group]) / (df + d / s2)
+        return u * weights * (y - mu) * slope(eta) / variance(mu)
+
+    eta = x @ coef + offset
+    bread = np.linalg.inv(x.T * (scores(eta - 1e-5) - scores(eta + 1e-5)) @ x / 2e-5)
+    cov = bread @ (x.T * (scores(eta) / (1 - leverage(x, w * u))) ** 2 @ x) @ bread
     return coef, df, s2, np.sqrt(np.diag(cov))
+
+
+def leverage(x, weights):
+    return np.sum(np.linalg.qr(x * np.sqrt(weights)[:, None])[0] ** 2, axis=1)
 
 
 def centred_scores(family, link, x, y, coef, weights, df=4):

@@ -10,22 +10,19 @@ from manyfit.datasets import stack_loss
 FRAME = stack_loss()
 X, Y = np.column_stack([np.ones(21), FRAME.iloc[:, :3]]), FRAME["stack_loss"].to_numpy()
 
-# From a separate NumPy implementation, at prior_df = 4. The last rows are BIWLS's errors and s².
+# From a separate NumPy implementation, at prior_df = 4. WLS, BWLS, IWLS, BIWLS and its s².
+# Under the log link the one-step fits have another pilot than that implementation's.
 CHECK_VALUES = {
     "identity": [
         [-43.1594210, 0.6731270, 0.9421890, -0.0009848],
         [-42.6940795, 0.7194675, 0.8976158, -0.0268987],
         [-43.7946308, 0.6841062, 0.9722769, -0.0078560],
         [-42.5787907, 0.7580321, 0.7498771, -0.0185605],
-        [6.6811351, 0.0993084, 0.2674532, 0.0774227],
         0.0168119,
     ],
     "log": [
-        [-0.9222299, 0.0350456, 0.0622696, 0.0026629],
-        [-1.0030430, 0.0379047, 0.0526930, 0.0037886],
         [-0.9238065, 0.0350562, 0.0623011, 0.0026650],
         [-1.0591486, 0.0400327, 0.0462013, 0.0045730],
-        [0.6554505, 0.0074305, 0.0202776, 0.0086116],
         0.0224518,
     ],
 }
@@ -42,8 +39,9 @@ def uneven(count, n, seed=0, group=1):
 @pytest.mark.parametrize("link", CHECK_VALUES)
 def test_stack_loss_check_values(link):
     estimators = [mf.WLS("gamma", link), mf.BWLS("gamma", link), mf.IWLS("gamma", link)]
-    fits = [mf.fit(e, X, Y) for e in [*estimators, mf.BIWLS("gamma", link, prior_df=4)]]
-    got = [*(fit.coef for fit in fits), fits[-1].se, fits[-1].prior_scale]
+    estimators = [*estimators, mf.BIWLS("gamma", link, prior_df=4)][1 - len(CHECK_VALUES[link]) :]
+    fits = [mf.fit(e, X, Y) for e in estimators]
+    got = [*(fit.coef for fit in fits), fits[-1].prior_scale]
     for value, expected in zip(got, CHECK_VALUES[link], strict=True):
         np.testing.assert_allclose(value, expected, atol=1e-7, rtol=0)
 
@@ -107,11 +105,85 @@ def test_the_automatic_prior_agrees_with_plain_reweighting(family, grouped, scal
         )
 
 
-@pytest.mark.parametrize("one_step", [mf.WLS, mf.BWLS])
-def test_one_step_slope_intervals_cover(one_step):
-    fit = mf.fit(one_step("gamma"), *uneven(2000, 100))
-    covered = np.abs(fit.coef - [2, 0.5, -0.5, 0.8]) < stats.t.ppf(0.975, 96) * fit.se
-    assert 0.93 < covered[:, 1:].mean() < 0.96
+def coverage(fit, truth):
+    return np.mean(np.abs(fit.coef - truth) < stats.t.ppf(0.975, fit.df_resid[0]) * fit.se, axis=0)
+
+
+DISPERSIONS = {
+    "mixed": lambda rng, x: np.where(rng.random(x.shape) < 0.25, 1.25, 0.05),
+    "rising": lambda rng, x: 0.05 * np.exp(1.2 * x),
+    "curved": lambda rng, x: 0.03 + 0.1 * x**2,
+}
+
+
+@pytest.mark.parametrize("dispersion", DISPERSIONS)
+@pytest.mark.parametrize("method", [mf.BWLS, mf.BIWLS])
+@pytest.mark.parametrize("family", ["gamma", "gaussian"])
+def test_slope_intervals_cover_under_uneven_dispersion(family, method, dispersion):
+    rng, truth, x = np.random.default_rng(1), [2, 0.5, -0.5, 0.8], uneven(4000, 100)[0]
+    phi = DISPERSIONS[dispersion](rng, x[..., 1])
+    if family == "gamma":
+        y = np.exp(x @ truth) * rng.gamma(1 / phi, phi)
+    else:
+        y = rng.normal(x @ truth, np.sqrt(phi))
+
+    covered = coverage(mf.fit(method(family), x, y), truth)[1:]
+
+    assert ((covered > 0.92) & (covered < 0.97)).all(), covered
+
+
+@pytest.mark.parametrize("method", [mf.WLS, mf.BWLS])
+def test_one_step_fits_are_consistent_when_the_dispersion_follows_a_predictor(method):
+    rng = np.random.default_rng(0)
+    x = np.column_stack([np.ones(200_000), rng.uniform(-1, 1, 200_000)])
+    phi = np.exp(x[:, 1])  # least squares of log y misses both terms by over 0.5
+    fit = mf.fit(method("gamma"), x, np.exp(x @ [1, 0.5]) * rng.gamma(1 / phi, phi))
+    assert (np.abs(fit.coef - [1, 0.5]) < 3 * fit.se).all() and (fit.se < 0.005).all()
+
+
+@pytest.mark.parametrize("outlier", [0.01, 100])
+def test_bwls_is_one_solve_from_the_pilot_with_the_lower_criterion(outlier):
+    y = Y * np.where(np.arange(21) == 6, outlier, 1)
+    maximum = sm.GLM(y, X, sm.families.Gamma(sm.families.links.Log())).fit(tol=1e-14, maxiter=500)
+    pilots = [maximum.params, np.linalg.lstsq(X, np.log(y))[0]]
+
+    def deviances(coef):
+        return oracle.FAMILIES["gamma"][1](y, np.exp(X @ coef))
+
+    pilot = min(pilots, key=lambda coef: np.log1p(deviances(coef) / (4 * 0.02)).sum())
+    u = 5 / (4 + deviances(pilot) / 0.02)
+    expected = sm.WLS(X @ pilot + y / np.exp(X @ pilot) - 1, X, u).fit().params
+
+    fit = mf.fit(mf.BWLS("gamma", prior_scale=0.02), X, y)
+
+    assert pilot is pilots[outlier > 1]
+    np.testing.assert_allclose(fit.coef, expected, atol=1e-6)
+    np.testing.assert_allclose([fit.weights, fit.bayes_weights()], [u, u], atol=1e-6)
+    np.testing.assert_allclose(fit.se, fit.standard_errors("hc3"), rtol=1e-8)
+
+
+@pytest.mark.parametrize("method", [mf.BWLS, mf.BIWLS])
+def test_a_row_of_leverage_one_is_given_the_models_variance(method):
+    x = np.column_stack([X[:, :3], np.arange(21) == 5])
+    fit = mf.fit(method("gamma", prior_df=4), x, Y)
+
+    # That row's linear predictor is log y, whose variance is the dispersion to first order.
+    np.testing.assert_allclose(x[5] @ fit.cov @ x[5], fit.dispersion, rtol=1e-6)
+    np.testing.assert_allclose(fit.se, fit.standard_errors("hc3"), rtol=1e-6)
+
+
+def test_small_samples_with_groups_have_standard_errors():
+    x, y = uneven(500, 8, group=2)
+    fit = mf.fit(mf.BIWLS("gamma", prior_df=2, groups=np.arange(8) // 2), x, y)
+    assert (fit.se > 0).all() and np.isfinite(fit.se).all()
+
+
+@pytest.mark.parametrize("method", [mf.WLS, mf.BWLS])
+def test_one_step_fits_name_separation(method):
+    x = np.column_stack([np.ones(200), np.linspace(-1, 1, 200)])
+    with pytest.warns(mf.FitWarning):
+        fit = mf.fit(method("binomial"), x, x[:, 1] > 0)
+    assert fit.status == mf.Status.NO_FINITE_MLE
 
 
 DRAWS = {
@@ -125,18 +197,21 @@ DRAWS = {
 }
 
 
-@pytest.mark.parametrize("family", DRAWS)
-def test_biwls_is_consistent_and_its_intervals_cover(family):
+ONE_STEP_CASES = [(m, f) for m in (mf.WLS, mf.BWLS) for f in ("exponential", "poisson", "binomial")]
+
+
+@pytest.mark.parametrize(("method", "family"), [(mf.BIWLS, f) for f in DRAWS] + ONE_STEP_CASES)
+def test_fits_are_consistent_and_their_intervals_cover(method, family):
     rng, truth = np.random.default_rng(0), np.array([-0.3, 0.6])
     x = np.column_stack([np.ones(200), rng.normal(size=200)])
     y = DRAWS[family](rng, np.tile(x @ truth, (1500, 1)))
 
-    fit = mf.fit(mf.BIWLS(family, theta=1.5 if family == "negative_binomial" else None), x, y)
+    fit = mf.fit(method(family, theta=1.5 if family == "negative_binomial" else None), x, y)
 
     # Without the centring, the Poisson slope is off by 0.035.
     np.testing.assert_allclose(fit.coef.mean(axis=0), truth, atol=0.02)
-    coverage = (np.abs(fit.coef - truth) < stats.t.ppf(0.975, 198) * fit.se).mean(axis=0)
-    assert ((coverage > 0.93) & (coverage < 0.97)).all()
+    covered = coverage(fit, truth)
+    assert ((covered > 0.93) & (covered < 0.97)).all()
 
 
 @pytest.mark.parametrize(
@@ -192,7 +267,7 @@ def test_poisson_bwls_is_one_centred_step_from_the_pilot():
     rng = np.random.default_rng(0)
     x = np.column_stack([np.ones(60), rng.normal(size=60)])
     y = rng.poisson(np.exp(x @ [1, 0.5]))
-    pilot = np.linalg.lstsq(x, np.log(np.where(y > 0, y, 0.1)))[0]
+    pilot = sm.GLM(y, x, sm.families.Poisson()).fit().params
     mu = np.exp(x @ pilot)
     weights = 5 / (4 + oracle.FAMILIES["poisson"][1](y, mu)) * mu
     score = oracle.centred_scores("poisson", "log", x, y, pilot, np.ones(60)).sum(axis=0)

@@ -107,7 +107,7 @@ def test_comparison_keeps_r2_on_the_scale_of_the_response(ols, bayes):
         both.statistics().loc["BIWLS", "f"], slopes @ np.linalg.solve(bayes.cov[1:, 1:], slopes) / 3
     )
     assert list(both.tidy()["method"]) == ["OLS"] * 4 + ["BIWLS"] * 4
-    assert "(0.6555)" in str(both)
+    assert f"({bayes.se[0]:.4f})" in str(both)
     with pytest.raises(ValueError, match="different responses"):
         mf.compare(ols, mf.fit(mf.OLS(), X, Y + 1))
 
@@ -223,7 +223,11 @@ def test_distribution_functions_match_scipy():
         (mf.Ridge(), inference.leverage, "shrinks"),
         (mf.Ridge(), inference.aic, "shrinks"),
         (mf.Robust(), inference.loglik, "own residuals"),
-        (mf.BWLS("gamma"), lambda fitted: inference.covariance(fitted, "hc0"), "pairs bootstrap"),
+        (
+            mf.WLS("gamma", "identity"),
+            lambda fitted: inference.covariance(fitted, "hc0"),
+            "pairs bootstrap",
+        ),
         (mf.IWLS("poisson", quasi=True), inference.loglik, "quasi-likelihood"),
         (mf.Calibration("gaussian", error_cov=0.1), inference.r2, "measurement error"),
         (mf.OLS(), inference.gamma_shape, "gamma"),

@@ -10,6 +10,7 @@ import manyfit as mf
 from manyfit.scenarios import Binary, LogLinearDispersion, Regression
 
 # Slope MSE of IWLS; the ratios to it of BWLS, BIWLS(4) and BIWLS; and BIWLS's coverage.
+# That BWLS started from least squares of log y alone, so ours may do better.
 UNEVEN = {
     ("constant", 30): (0.0256, 1.05, 1.08, 1.01, 0.934),
     ("constant", 100): (0.0065, 1.08, 1.10, 1.01, 0.942),
@@ -38,7 +39,8 @@ def test_bayes_weights_under_uneven_dispersion():
             rows, expected, [5e-5, 5e-3, 5e-3, 5e-3, 5e-4], strict=True
         ):
             # The table has a Monte Carlo error of its own, from 4,000 replications.
-            assert abs(row["value"] - value) < 3.5 * math.sqrt(1.5) * row["mcse"] + rounding, row
+            gap = row["value"] - value if row is ratios[0] else abs(row["value"] - value)
+            assert gap < 3.5 * math.sqrt(1.5) * row["mcse"] + rounding, row
     assert paired.loc["constant", 100, "BIWLS", "mse_ratio"]["value"] <= 1.03
     assert paired.loc["mixed", 100, "BIWLS", "mse_ratio"]["value"] <= 0.35
     assert found.loc["mixed", 100, "BIWLS", "coverage"]["value"] >= 0.93

@@ -11,10 +11,11 @@ from jax import Array
 from manyfit.core.checks import check_choice, check_number
 from manyfit.core.data import Data
 from manyfit.core.linalg import Factor
-from manyfit.core.numerics import anywhere, divide, epsilon, total
+from manyfit.core.numerics import anywhere, epsilon, total
 from manyfit.core.status import Status, when
 from manyfit.core.workspace import Workspace
 from manyfit.estimators.iwls import FamilyEstimator
+from manyfit.estimators.sandwich import Equations, Sandwich
 from manyfit.models.bayes import Groups, Prior
 from manyfit.models.centring import DEFAULT_DF, CountEquations
 from manyfit.models.families import Binomial, Terms
@@ -71,10 +72,10 @@ class BayesEstimator(FamilyEstimator):
         known = not any(isinstance(setting, jax.core.Tracer) for setting in settings)
         return known and self.prior_df in ("auto", DEFAULT_DF) and self.prior_scale in (None, 1)
 
-    def count_equations(self, likelihood: Likelihood, prior: Prior) -> CountEquations:
-        default = isinstance(self.prior_df, str) and self.prior_scale is None
-        scale = jnp.asarray(self.known_scale(prior.rate))
-        return CountEquations.of(likelihood, prior.rate, scale, default)
+    def count_equations(
+        self, work: Workspace, likelihood: Likelihood, prior: Prior
+    ) -> CountEquations:
+        return work.share(_count_equations, self, likelihood, prior.rate)
 
     @property
     def automatic(self) -> bool:
@@ -104,39 +105,51 @@ class BayesEstimator(FamilyEstimator):
             return Status.OK
         return when(anywhere(trials != jnp.round(trials)), Status.INVALID_DATA)
 
-    def covariance(
-        self,
-        work: Workspace,
-        prior: Prior,
-        scale: Array,
-        u: Array,
-        terms: Terms,
-        information: Factor,
-    ) -> Array:
-        """For continuous families. ψ = u r, and ``slope`` is its derivative in r."""
-        rows, groups, pearson = work.rows, prior.groups, pearson_squares(terms)
-        classical = self.dispersion(work, pearson)
-        if groups.pooled:
-            return classical * information.inverse
-        squares = u**2 * pearson
-        slope = u - squares * 2 * prior.rate / ((1 + prior.rate * groups.members) * scale)
-        if not groups.singletons:
-            weight = terms.expected
-            return sandwich(work, weight * u, weight * slope, weight * squares)
-        # Huber's formula, with his correction for small samples.
-        mean = total(rows.mask(slope)) / rows.count
-        variance = total(rows.mask((slope - mean) ** 2)) / rows.count
-        correction = 1 + (rows.count - work.df_resid) * variance / (rows.count * mean**2)
-        multiplier = (correction / mean) ** 2 * total(squares) / work.df_resid
-        return jnp.where(prior.rate > 0, multiplier, classical) * information.inverse
+    def equations(
+        self, work: Workspace, likelihood: Likelihood, prior: Prior, scale: Array, coef: Array
+    ) -> Equations:
+        """The Bayes-weighted equations at ``coef``."""
+        eta = work.design.predict(coef)
+        if self.model.family.discrete:
+            at = self.count_equations(work, likelihood, prior).local(eta, coef, None)
+            score, curvature, weights = at.score, at.curvature, at.fallback
+        else:
+            terms = likelihood.terms(eta)
+            u = prior.weights_at(terms, scale)
+            score, weights = u * terms.score, u * terms.expected
+            fall = 2 * prior.rate / ((1 + prior.rate * prior.groups.members) * scale)
+            curvature = u * terms.observed - fall * score**2
+        # A user who turns reweighting off has IWLS, whose sandwich takes the expected information.
+        return Equations(score, jnp.where(self._classical(prior), weights, curvature), weights)
+
+    def _classical(self, prior: Prior) -> Array | bool:
+        """Whether the settings ask for the classical fit.
+
+        Data that choose ν = ∞ have not shown that the dispersion is unrelated to the predictors.
+        """
+        return prior.groups.pooled if self.automatic else ~prior.reweights
+
+    def sandwich(
+        self, work: Workspace, likelihood: Likelihood, prior: Prior, scale: Array, coef: Array
+    ) -> Sandwich:
+        """Of the fit that ended at ``coef``."""
+        terms = likelihood.terms(work.design.predict(coef))
+        equations = self.equations(work, likelihood, prior, scale, coef)
+        factor = work.design.factor(equations.weights)
+        return Sandwich(
+            equations, factor, terms.expected, self.dispersion(work, pearson_squares(terms))
+        )
+
+    def covariance(self, prior: Prior, sandwich: Sandwich, classical: Array) -> Array:
+        """HC3, or the ``classical`` covariance if the settings ask for that fit."""
+        return jnp.where(self._classical(prior), classical, sandwich.covariance().matrix)
 
 
-def sandwich(work: Workspace, weights: Array, bread: Array, meat: Array) -> Array:
-    """With the meat corrected for leverage under ``weights``."""
-    plain, curved = work.design.factor(weights), work.design.factor(bread)
-    meat = divide(meat, jnp.maximum(1 - weights * plain.quadratic(), 0))
-    # In a small sample the true bread can fail to be definite; the weights themselves never do.
-    return jnp.where(curved.positive, curved.sandwich(meat), plain.sandwich(meat))
+def _count_equations(
+    work: Workspace, estimator: BayesEstimator, likelihood: Likelihood, rate: Array
+) -> CountEquations:
+    default = isinstance(estimator.prior_df, str) and estimator.prior_scale is None
+    return CountEquations.of(likelihood, rate, jnp.asarray(estimator.known_scale(rate)), default)
 
 
 def bayes_extra(

@@ -10,10 +10,9 @@ from manyfit.core.loop import Solution, minimise
 from manyfit.core.numerics import total
 from manyfit.core.status import Status, first
 from manyfit.core.workspace import Workspace
-from manyfit.estimators.bayes import BayesEstimator, bayes_extra, sandwich
+from manyfit.estimators.bayes import BayesEstimator, bayes_extra
 from manyfit.estimators.iwls import Maximum, examine, maximum_likelihood
 from manyfit.models.bayes import BayesCriterion, Prior
-from manyfit.models.glm import pearson_squares
 
 
 class BIWLS(BayesEstimator):
@@ -27,10 +26,9 @@ class BIWLS(BayesEstimator):
         best = work.share(maximum_likelihood, self.model)
         best = best._replace(status=first(self.data_status(work), best.status))
         prior = self.prior(work, best.likelihood, best.coef, best.information)
-        counts = self.model.family.discrete
-        if counts:
+        if self.model.family.discrete:
             rate, scale = prior.rate, jnp.asarray(self.known_scale(best.coef))
-            equations = self.count_equations(best.likelihood, prior)
+            equations = self.count_equations(work, best.likelihood, prior)
             skip = best.status != Status.OK
             solution = minimise(equations, work.design, work.solver, best.coef, skip=skip)
         else:
@@ -38,19 +36,15 @@ class BIWLS(BayesEstimator):
         prior = prior.replace(rate=rate)
 
         final = examine(work, best.likelihood, solution, best.status)
-        u = prior.weights(prior.groups.totals(final.terms.loss) * (2 / scale))
-        if counts:
-            local = equations.local(work.design.predict(final.coef), final.coef, None)
-            cov = sandwich(work, local.fallback, local.curvature, local.score**2)
-        else:
-            cov = self.covariance(work, prior, scale, u, final.terms, final.information)
+        u = prior.weights_at(final.terms, scale)
+        sandwich = self.sandwich(work, best.likelihood, prior, scale, final.coef)
         return Fit(
             final.coef,
-            dispersion=self.dispersion(work, pearson_squares(final.terms)),
+            dispersion=sandwich.dispersion,
             deviance=2 * total(final.terms.loss),
             iterations=best.iterations + solution.iterations,
             status=final.status,
-            cov=cov,
+            cov=self.covariance(prior, sandwich, sandwich.dispersion * final.information.inverse),
             weights=u * final.terms.expected,
             extra=best.extra | bayes_extra(work, prior, scale, u, final.terms),
         )

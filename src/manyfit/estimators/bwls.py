@@ -1,18 +1,23 @@
 """One Bayes-weighted solve from a pilot fit."""
 
 from dataclasses import KW_ONLY
+from functools import partial
 from typing import Any
 
 import jax.numpy as jnp
+from jax import Array
 
 from manyfit.core.data import Fit
 from manyfit.core.numerics import total
 from manyfit.core.status import first
 from manyfit.core.workspace import Workspace
-from manyfit.estimators.bayes import BayesEstimator, bayes_extra, sandwich
-from manyfit.estimators.wls import classical_covariance, linearise
+from manyfit.estimators.bayes import BayesEstimator, bayes_extra
+from manyfit.estimators.sandwich import Equations, Sandwich
+from manyfit.estimators.starts import linked_response, pilot
+from manyfit.estimators.wls import Linearised, linearise
+from manyfit.models.bayes import Prior
 from manyfit.models.centring import DEFAULT_DF
-from manyfit.models.glm import pearson_squares
+from manyfit.models.glm import Likelihood, pearson_squares
 
 
 class BWLS(BayesEstimator):
@@ -22,7 +27,7 @@ class BWLS(BayesEstimator):
     prior_df: Any = DEFAULT_DF
 
     def solve(self, work: Workspace) -> Fit:
-        at = work.share(linearise, self.model)
+        at = work.share(bayes_pilot, self)[0]
         prior = self.prior(work, at.likelihood, at.coef, at.information)
         deviances, scale = prior.groups.totals(2 * at.terms.loss), self.known_scale(at.coef)
         if self.automatic:
@@ -30,32 +35,58 @@ class BWLS(BayesEstimator):
             prior = prior.replace(rate=rate)
         elif scale is None:
             scale = prior.scale(deviances)
-        u = prior.weights(deviances / scale)
-        weights, score = u * at.terms.expected, u * at.terms.score
-        if self.model.family.discrete:
-            local = self.count_equations(at.likelihood, prior).local(at.eta, at.coef, None)
-            score = local.score
-
-        factor = work.design.factor(weights)
-        step = at.step(work, factor, weights, score)
-        if self.model.family.discrete:
-            left = score + u * (step.left.score - at.terms.score)
-            cov = sandwich(work, weights, local.curvature, left**2)
-        elif prior.groups.singletons:
-            cov = at.covariance(work, step, lambda loss: prior.weights(loss * (2 / scale)))
-            if self.model.link.name == "identity":  # for other links the two agree at ν = ∞
-                cov = jnp.where(prior.rate > 0, cov, classical_covariance(self, work, at, step))
-        elif prior.groups.pooled:
-            cov = classical_covariance(self, work, at, step)
-        else:
-            cov = self.covariance(work, prior, scale, u, step.left, at.information)
+        equations = self.equations(work, at.likelihood, prior, scale, at.coef)
+        factor = work.design.factor(equations.weights)
+        step = at.step(work, factor, equations.weights, equations.score)
+        sandwich = self.sandwich(work, at.likelihood, prior, scale, step.coef)
+        classical = self.dispersion(work, pearson_squares(step.left)) * at.information.inverse
+        u = prior.weights_at(at.terms, scale)
         return Fit(
             step.coef,
             dispersion=self.dispersion(work, pearson_squares(step.terms)),
             deviance=2 * total(step.terms.loss),
             iterations=1,
-            status=first(self.data_status(work), at.status, factor.status),
-            cov=cov,
-            weights=weights,
+            status=first(self.data_status(work), at.status, factor.status, sandwich.factor.status),
+            cov=self.covariance(prior, sandwich, classical),
+            weights=equations.weights,
             extra=at.extra | bayes_extra(work, prior, scale, u, step.left),
         )
+
+    def sandwich(
+        self, work: Workspace, likelihood: Likelihood, prior: Prior, scale: Array, coef: Array
+    ) -> Sandwich:
+        at, solved = work.share(bayes_pilot, self)
+        # Nothing keeps one solve within the range of the means, but its pilot lies there.
+        coef = jnp.where(likelihood.outside(work.design.predict(coef)), at.coef, coef)
+        return super().sandwich(work, likelihood, prior, scale, coef)._replace(pilot=solved)
+
+
+def bayes_pilot(work: Workspace, estimator: BWLS) -> tuple[Linearised, Equations]:
+    """The pilot, and the equations that it solves.
+
+    It is WLS's, or least squares of g(y) on X where that has the lower Q. Outliers drag the
+    first, and one solve would not undo that. The second is biased, but as n grows it can win
+    only if it is the nearer to the minimum of Q.
+    """
+    at = work.share(linearise, estimator.model)
+    coef = work.share(pilot, estimator.model).coef
+    eta, known = work.design.predict(coef), work.rows.weigh(jnp.ones_like(at.eta))
+    least_squares = Equations(known * (linked_response(at.likelihood) - eta), known, known)
+    if estimator.model.link.name == "identity":
+        return at, least_squares
+    maximum = Equations(at.terms.score, at.terms.expected, at.terms.expected)
+    if estimator.model.family.discrete:  # their centred equations minimise nothing
+        return at, maximum
+    better = _has_lower_criterion(work, estimator, at, eta)
+    solved = Equations(*map(partial(jnp.where, better), least_squares, maximum))
+    return at.moved_to(work, jnp.where(better, coef, at.coef)), solved
+
+
+def _has_lower_criterion(work: Workspace, estimator: BWLS, at: Linearised, eta: Array) -> Array:
+    """Whether Q is lower at ``eta`` than at WLS's pilot, at the scale that suits the latter."""
+    prior = estimator.prior(work, at.likelihood, at.coef, at.information)
+    own, other = (prior.groups.totals(2 * t.loss) for t in (at.terms, at.likelihood.terms(eta)))
+    scale = estimator.known_scale(eta)
+    scale = prior.scale(own) if scale is None else scale
+    lower = prior.criterion(other / scale, scale) < prior.criterion(own / scale, scale)
+    return lower & prior.reweights & ~at.likelihood.outside(eta)

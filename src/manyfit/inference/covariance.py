@@ -1,41 +1,17 @@
 """The covariance of the coefficients: the estimator's own, or a sandwich."""
 
-from typing import NamedTuple
-
 import jax.numpy as jnp
 from jax import Array
 
 from manyfit.core.checks import check_choice
-from manyfit.core.linalg import Factor
-from manyfit.core.numerics import dot, epsilon
+from manyfit.core.numerics import epsilon
 from manyfit.estimators.bayes import BayesEstimator
+from manyfit.estimators.sandwich import Covariance
 from manyfit.inference.fitted import Fitted
 from manyfit.inference.kinds import Kind, Unavailable
-from manyfit.models.bayes import BayesCriterion
 
-COVARIANCES = ("model", "hc0", "hc1", "hc2", "hc3")
-
-
-class Covariance(NamedTuple):
-    """``back @ inner @ back.T``, kept apart: an ill-conditioned product loses what x'Vx needs."""
-
-    inner: Array
-    back: Array | None = None
-
-    def _in_basis(self, rows: Array) -> Array:
-        return rows if self.back is None else dot(rows, self.back)
-
-    def of(self, rows: Array) -> Array:
-        """The covariance of ``rows @ coef``."""
-        rows = self._in_basis(rows)
-        return dot(rows, dot(self.inner, rows.T))
-
-    def variances(self, rows: Array) -> Array:
-        """The diagonal of that, and NaN where cancellation has left under three digits."""
-        rows = self._in_basis(rows)
-        variance = jnp.sum(dot(rows, self.inner) * rows, axis=1)
-        most = dot(jnp.abs(rows), jnp.sqrt(jnp.diagonal(self.inner))) ** 2
-        return jnp.where(variance >= 1e3 * epsilon(most) * most, variance, jnp.nan)
+_LEVERAGE_POWERS = {"hc0": 0, "hc1": 0, "hc2": 0.5, "hc3": 1}  # of 1 - h, under each score
+COVARIANCES = ("model", *_LEVERAGE_POWERS)
 
 
 def factored(fitted: Fitted, cov: str = "model") -> Covariance:
@@ -51,8 +27,7 @@ def factored(fitted: Fitted, cov: str = "model") -> Covariance:
 
 def covariance(fitted: Fitted, cov: str = "model") -> Array:
     """``cov`` is "model", the estimator's own, or one of "hc0" to "hc3"."""
-    coef = fitted.fit.coef
-    return factored(fitted, cov).of(jnp.eye(len(coef), dtype=coef.dtype))
+    return factored(fitted, cov).matrix
 
 
 def standard_errors(fitted: Fitted, cov: str = "model") -> Array:
@@ -66,10 +41,27 @@ def slack(leverage: Array) -> Array:
 
 def _sandwich(fitted: Fitted, cov: str) -> Covariance:
     """From the estimator's own estimating equations (MacKinnon and White 1985)."""
+    estimator, fit, power = fitted.estimator, fitted.fit, _LEVERAGE_POWERS[cov]
+    if isinstance(estimator, BayesEstimator) and fitted.kind is not Kind.OTHER:
+        sandwich = estimator.sandwich(
+            fitted.work, fitted.likelihood, fitted.prior, fit.extra["prior_scale"], fit.coef
+        )
+        factor, inner = sandwich.factor, sandwich.covariance(power).inner
+    else:
+        _require_a_maximum(fitted)
+        factor, score = fitted.information, fitted.terms.score
+        if power:
+            score /= slack(fitted.terms.expected * factor.quadratic()) ** power
+        inner = factor._replace(back=None).sandwich(score**2)
+    if cov == "hc1":
+        inner *= fitted.rows.count / fit.df_resid
+    return Covariance(fitted.checked(inner, factor.status), factor.back)
+
+
+def _require_a_maximum(fitted: Fitted) -> None:
     fitted.require(
         "a sandwich covariance",
         Kind.MAXIMUM,
-        Kind.BAYES,
         Kind.TRANSFORMED,
         remedy="A pairs bootstrap allows for unequal variances: see manyfit.bootstrap.",
     )
@@ -78,38 +70,3 @@ def _sandwich(fitted: Fitted, cov: str) -> Covariance:
             "Cannot give a sandwich covariance, because the intercept's correction assumes equal "
             'variances. With correction="none" the slopes are the same.'
         )
-    if fitted.kind is Kind.BAYES:
-        score, bread, weights = _bayes_equations(fitted)
-        plain = fitted.work.design.factor(weights)
-    else:
-        score, weights = fitted.terms.score, fitted.terms.expected
-        bread = plain = fitted.information
-    meat = score**2
-    if cov == "hc1":
-        meat *= fitted.rows.count / fitted.fit.df_resid
-    elif cov != "hc0":
-        meat /= slack(weights * plain.quadratic()) ** (1 if cov == "hc2" else 2)
-    inner = bread._replace(back=None).sandwich(meat)
-    return Covariance(fitted.checked(inner, bread.status), bread.back)
-
-
-def _bayes_equations(fitted: Fitted) -> tuple[Array, Factor, Array]:
-    """The terms of BIWLS's equations, their derivative, and the weights they amount to.
-
-    The equations have mean zero at any prior, so estimating the prior adds no variance.
-    """
-    fit, work, likelihood = fitted.fit, fitted.work, fitted.likelihood
-    prior, scale = fitted.prior, fit.extra["prior_scale"]
-    rate = 0 * prior.rate if prior.groups.pooled else prior.rate
-    if fitted.model.family.discrete:
-        assert isinstance(fitted.estimator, BayesEstimator)
-        at = fitted.estimator.count_equations(likelihood, prior).local(fitted.eta, fit.coef, None)
-        curvature = at.curvature
-    else:
-        criterion = BayesCriterion(likelihood, prior.replace(rate=rate), scale)
-        at = criterion.local(fitted.eta, fit.coef, None)
-        curvature = at.curvature
-        if not criterion.newton:  # the loop leaves out how a group's weight moves with each row
-            curvature -= 2 * rate / (1 + rate * prior.groups.members) * at.score**2
-    # Without reweighting this is IWLS, whose sandwich takes the expected information.
-    return at.score, work.design.factor(jnp.where(rate > 0, curvature, at.fallback)), at.fallback

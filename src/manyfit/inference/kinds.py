@@ -42,6 +42,8 @@ _SOLVERS = {
 def kind_of(estimator: Estimator) -> Kind:
     solve = type(estimator).solve
     name = solve.__qualname__.partition(".")[0] if solve.__module__.startswith("manyfit.") else ""
-    if name == "WLS" and estimator.model.linear:  # type: ignore[attr-defined]
-        return Kind.MAXIMUM
+    if name == "WLS":
+        model = estimator.model  # type: ignore[attr-defined]
+        if model.linear or model.link.name != "identity":  # the pilot is already the maximum
+            return Kind.MAXIMUM
     return next((kind for kind, names in _SOLVERS.items() if name in names), Kind.OTHER)

@@ -9,6 +9,7 @@ from manyfit.core.linalg import Factor
 from manyfit.core.numerics import anywhere, divide, epsilon, exp, total
 from manyfit.core.randomness import uniform
 from manyfit.core.status import Status, when
+from manyfit.estimators.bwls import BWLS, bayes_pilot
 from manyfit.estimators.wls import linearise
 from manyfit.inference.covariance import slack
 from manyfit.inference.distributions import beta_cdf, gamma_cdf, inverse_gaussian_cdf
@@ -41,15 +42,17 @@ def _weighing_terms(fitted: Fitted) -> Terms:
     """At the point where the estimator took its weights."""
     if fitted.kind is not Kind.ONE_STEP:
         return fitted.terms
-    pilot = fitted.work.share(linearise, fitted.model)
+    if isinstance(fitted.estimator, BWLS):
+        pilot = fitted.work.share(bayes_pilot, fitted.estimator)[0]
+    else:
+        pilot = fitted.work.share(linearise, fitted.model)
     return fitted.checked(pilot.terms, pilot.status)
 
 
 def bayes_weights(fitted: Fitted) -> Array:
     """The factor u by which BWLS or BIWLS multiplied each classical weight."""
-    prior = fitted.prior
-    deviances = prior.groups.totals(2 * _weighing_terms(fitted).loss)
-    return fitted.checked(fitted.rows.mask(prior.weights(deviances / fitted.fit.prior_scale)))
+    u = fitted.prior.weights_at(_weighing_terms(fitted), fitted.fit.prior_scale)
+    return fitted.checked(fitted.rows.mask(u))
 
 
 def final_weights(fitted: Fitted) -> Array:

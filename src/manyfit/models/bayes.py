@@ -17,6 +17,7 @@ from manyfit.core.loop import Local, Nuisance, Problem
 from manyfit.core.numerics import divide, epsilon, log1p, total
 from manyfit.core.value import Value
 from manyfit.core.workspace import Rows
+from manyfit.models.families import Terms
 from manyfit.models.glm import Likelihood
 
 CANDIDATE_DF = (2.0, 4.0, 8.0, 16.0, math.inf)
@@ -58,6 +59,14 @@ class Prior(Value):
     def weights(self, z: Array) -> Array:
         """u, from z = D/s²."""
         return (1 + self.rate * self.groups.members) / (1 + self.rate * z)
+
+    def weights_at(self, terms: Terms, scale: Array) -> Array:
+        return self.weights(self.groups.totals(terms.loss) * (2 / scale))
+
+    @property
+    def reweights(self) -> Array:
+        """Whether u can differ between rows."""
+        return (self.rate > 0) & (not self.groups.pooled)
 
     def criterion(self, z: Array, scale: Array) -> Array:
         """Q, which BIWLS minimises."""
