@@ -9,15 +9,15 @@ from scipy import stats
 import manyfit as mf
 from manyfit.scenarios import Binary, LogLinearDispersion, Regression
 
-# Slope MSE of IWLS; the ratios to it of BWLS, BIWLS(4) and BIWLS; and BIWLS's coverage.
+# Slope MSE of IWLS, and the ratios to it of BWLS, BIWLS(4) and BIWLS.
 # That BWLS started from least squares of log y alone, so ours may do better.
 UNEVEN = {
-    ("constant", 30): (0.0256, 1.05, 1.08, 1.01, 0.934),
-    ("constant", 100): (0.0065, 1.08, 1.10, 1.01, 0.942),
-    ("mixed", 30): (0.0369, 0.67, 0.47, 0.43, 0.936),
-    ("mixed", 100): (0.0104, 0.44, 0.35, 0.30, 0.944),
-    ("outliers", 30): (0.1415, 0.34, 0.37, 0.38, 0.926),
-    ("outliers", 100): (0.0576, 0.18, 0.16, 0.15, 0.946),
+    ("constant", 30): (0.0256, 1.05, 1.08, 1.01),
+    ("constant", 100): (0.0065, 1.08, 1.10, 1.01),
+    ("mixed", 30): (0.0369, 0.67, 0.47, 0.43),
+    ("mixed", 100): (0.0104, 0.44, 0.35, 0.30),
+    ("outliers", 30): (0.1415, 0.34, 0.37, 0.38),
+    ("outliers", 100): (0.0576, 0.18, 0.16, 0.15),
 }
 
 
@@ -34,13 +34,13 @@ def test_bayes_weights_under_uneven_dispersion():
     )
     for cell, expected in UNEVEN.items():
         ratios = [paired.loc[*cell, name, "mse_ratio"] for name in ("BWLS", "BIWLS(4)", "BIWLS")]
-        rows = [found.loc[*cell, "IWLS", "mse"], *ratios, found.loc[*cell, "BIWLS", "coverage"]]
-        for row, value, rounding in zip(
-            rows, expected, [5e-5, 5e-3, 5e-3, 5e-3, 5e-4], strict=True
-        ):
+        rows = [found.loc[*cell, "IWLS", "mse"], *ratios]
+        for row, value, rounding in zip(rows, expected, [5e-5, 5e-3, 5e-3, 5e-3], strict=True):
             # The table has a Monte Carlo error of its own, from 4,000 replications.
             gap = row["value"] - value if row is ratios[0] else abs(row["value"] - value)
             assert gap < 3.5 * math.sqrt(1.5) * row["mcse"] + rounding, row
+        for name in ("BWLS", "BIWLS"):
+            assert 0.92 < found.loc[*cell, name, "coverage"]["value"] < 0.97, (cell, name)
     assert paired.loc["constant", 100, "BIWLS", "mse_ratio"]["value"] <= 1.03
     assert paired.loc["mixed", 100, "BIWLS", "mse_ratio"]["value"] <= 0.35
     assert found.loc["mixed", 100, "BIWLS", "coverage"]["value"] >= 0.93
