@@ -263,6 +263,15 @@ def test_the_default_priors_table_gives_the_fit_of_the_sums(family, most):
     np.testing.assert_allclose(tabulated.se, summed.se, rtol=1e-6)
 
 
+@pytest.mark.parametrize(("method", "df"), [(mf.BIWLS, 4), (mf.BIWLS, 7), (mf.BWLS, 4)])
+def test_an_infinite_theta_gives_the_poisson_fit(method, df):
+    x = np.column_stack([np.ones(60), np.linspace(-2, 2, 60)])
+    y = np.round(np.exp(x @ [1, 2]) ** 0.5 + np.arange(60) % 2)  # less variable than a Poisson
+    fit, poisson = (mf.fit(method(f, prior_df=df), x, y) for f in ("negative_binomial", "poisson"))
+    assert fit.theta == np.inf
+    np.testing.assert_allclose([fit.coef, fit.se], [poisson.coef, poisson.se], rtol=1e-5)
+
+
 def test_poisson_bwls_is_one_centred_step_from_the_pilot():
     rng = np.random.default_rng(0)
     x = np.column_stack([np.ones(60), rng.normal(size=60)])

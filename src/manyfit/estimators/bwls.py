@@ -83,10 +83,10 @@ def bayes_pilot(work: Workspace, estimator: BWLS) -> tuple[Linearised, Equations
 
 
 def _has_lower_criterion(work: Workspace, estimator: BWLS, at: Linearised, eta: Array) -> Array:
-    """Whether Q is lower at ``eta`` than at WLS's pilot, at the scale that suits the latter."""
+    """Whether Q is lower at ``eta`` than at WLS's pilot, at the scale that suits ``eta``."""
     prior = estimator.prior(work, at.likelihood, at.coef, at.information)
     own, other = (prior.groups.totals(2 * t.loss) for t in (at.terms, at.likelihood.terms(eta)))
     scale = estimator.known_scale(eta)
-    scale = prior.scale(own) if scale is None else scale
+    scale = prior.scale(other) if scale is None else scale
     lower = prior.criterion(other / scale, scale) < prior.criterion(own / scale, scale)
     return lower & prior.reweights & ~at.likelihood.outside(eta)
