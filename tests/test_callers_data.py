@@ -60,6 +60,17 @@ def test_a_result_keeps_its_own_settings():
     np.testing.assert_array_equal(kept.error_cov, np.diag([0.5, 0]))
 
 
+def test_a_study_notices_a_design_that_was_changed_after_its_run():
+    x = np.arange(8.0)[:, None]
+    scenario = mf.scenarios.Regression([1, 2], design=mf.scenarios.Matrix(x))
+    results = mf.Study(scenario, {"OLS": mf.OLS()}, replications=5).run(keep_estimates=False)
+    mean = results.summary("mean", "x1")["value"][0]
+    assert results.estimates("x1")["estimate"].mean() == pytest.approx(mean, rel=1e-12)
+    x[3] = 9
+    with pytest.raises(ValueError, match="changed in place"):
+        results.estimates()
+
+
 @pytest.mark.parametrize(
     ("call", "named"),
     [

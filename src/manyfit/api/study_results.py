@@ -76,7 +76,14 @@ class StudyResults:
         return Binder(self._study or Definition(**self._settings))
 
     def _setup(self, cell: Cell) -> Any:
-        return self._binder.bind_again(cell)
+        setup = self._binder.bind_again(cell)
+        now, then = ((each.scenario, each.estimators) for each in (setup.cell, cell))
+        if self._study is not None and now != then:
+            raise ValueError(
+                "A setting of the study, such as an array, has been changed in place since these "
+                "results were made. Run the study again, or undo the change."
+            )
+        return setup
 
     def _recomputed(self, cell: Cell, count: int) -> Iterator[dict[str, Estimates]]:
         if count < cell.replications:

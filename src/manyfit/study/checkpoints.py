@@ -25,6 +25,7 @@ from manyfit.study.cells import Cell
 from manyfit.study.files import publish
 from manyfit.study.memory import Held, Memory
 from manyfit.study.settings import describe, digest
+from manyfit.study.stamps import programs
 
 _SECONDS_BEFORE_FIRST = 5  # a shorter run writes nothing
 _SECONDS_BETWEEN = 2
@@ -62,7 +63,7 @@ class Checkpoints:
         The cells come back with the replications that a target had called for by then.
         """
         self._memory, cells = memory, dict(cells)
-        study = [vars(cells[id]) | {"labels": None} for id in sorted(cells)]
+        study = [_identity(cells[id]) for id in sorted(cells)]
         versions = __version__, jax.__version__, np.__version__
         self._folder = self._root / digest([study, describe(settings), versions])
         paths: list[Path] = []
@@ -126,6 +127,11 @@ class Checkpoints:
                 with suppress(FileNotFoundError):
                     if time.time() - folder.stat().st_mtime > _ABANDONED_SECONDS:
                         shutil.rmtree(folder, ignore_errors=True)
+
+
+def _identity(cell: Cell) -> dict[str, Any]:
+    """Its settings, and what the user's code computes. Labels change no result."""
+    return vars(cell) | {"labels": None, "stamps": programs(cell.stamps)}
 
 
 def _pack(cell: Cell, held: Held) -> bytes:

@@ -17,7 +17,6 @@ from manyfit.study.definition import Definition
 from manyfit.study.jobs import Done, Job, run_locally, share_programs, side_by_side
 from manyfit.study.measures import Chunks, Measured, Measures, parse_column
 from manyfit.study.memory import Memory
-from manyfit.study.settings import mentions
 from manyfit.study.summary import Inference, Summary
 
 _MOST_FOR_TARGET = 1_000_000
@@ -85,8 +84,7 @@ def run(
     register: Callable[[list[Cell]], None] = lambda _: None  # noqa: E731
     if out is None:
         store = Memory(keep)
-        if not mentions([vars(cell) for cell in cells.values()], "code"):
-            cells = checkpoints.resume(store, cells, [inference, definition.target, keep])
+        cells = checkpoints.resume(store, cells, [inference, definition.target, keep])
     else:
         from manyfit.study.files import prepare
         from manyfit.study.folder import Folder
