@@ -59,7 +59,7 @@ class TextFile(CellTable):
             spaced = separator == " "
             split = (" ".join(line.split()) for line in lines) if spaced else lines
             reader = csv.reader(split, delimiter=separator, skipinitialspace=True)
-            rows = []
+            rows: list[tuple[int, list[str]]] = []
             with contextlib.suppress(csv.Error):  # under the wrong separator, a field too long
                 rows.extend((reader.line_num, fields) for fields in reader if fields)
             # Every title has spaces, so they separate only in a line that fits the rest.
