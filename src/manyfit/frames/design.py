@@ -10,12 +10,11 @@ import numpy as np
 import pandas as pd
 
 from manyfit.frames.expressions import Expression
-from manyfit.frames.formula import Term, full_rank
 from manyfit.frames.sources import Source, as_source
+from manyfit.frames.terms import check_width, full_rank
 from manyfit.frames.variables import Variable
 
 _BLOCK_NUMBERS = 2**16  # X is written column by column, so a block of its rows must stay in cache
-_MOST_COLUMNS = 20_000
 
 
 class Column(NamedTuple):
@@ -26,17 +25,17 @@ class Column(NamedTuple):
     parts: list[tuple[int, int, np.ndarray | None]]
 
 
-def design_columns(terms: list[Term], variables: list[Variable]) -> list[Column]:
+def design_columns(terms: dict[tuple[int, ...], float], variables: list[Variable]) -> list[Column]:
     columns: list[Column] = []
-    spanning = tuple(variable.spans_intercept for variable in variables)
-    for multiplier, factors in full_rank(tuple(terms), spanning):
+    spans = full_rank(list(terms), [variable.spans_intercept for variable in variables])
+    products = [(m, p) for m, span in zip(terms.values(), spans, strict=True) for p in span]
+    for multiplier, factors in products:
         codings = [[(i, *part) for part in variables[i].coding(less)] for i, less in factors]
         # The first factor varies fastest, as in R.
         for chosen in itertools.product(*codings[::-1]):
             name = ":".join(name for _, name, _, _ in chosen[::-1]) or "Intercept"
             columns.append(Column(name, multiplier, [(i, k, table) for i, _, k, table in chosen]))
-            if len(columns) > _MOST_COLUMNS:
-                raise ValueError(f"The formula makes more than {_MOST_COLUMNS:,} columns.")
+            check_width(len(columns))
     for name, count in Counter(column.name for column in columns).most_common(1):
         if count > 1:
             raise ValueError(f"{count} coefficients would be named {name!r}. Rename a column.")

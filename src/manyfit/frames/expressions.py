@@ -19,6 +19,7 @@ from manyfit.frames.transforms import FUNCTIONS, GROUPS, SEPARABLE
 
 _BACKTICKS = re.compile(r"""("[^"]*"|'[^']*')|`([^`]*)`""")
 _ELEMENTWISE = {"where", "clip"}  # beside NumPy's ufuncs
+TOO_DEEP = "An expression chains or nests too many operations. Make it a column."
 
 
 def caller_namespace() -> Mapping[str, Any]:
