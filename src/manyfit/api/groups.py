@@ -16,6 +16,7 @@ from manyfit.batch.fitting import fit_batch, ready
 from manyfit.batch.layout import cores, engine_settings
 from manyfit.core.data import Data, Fit
 from manyfit.core.estimator import Estimator
+from manyfit.core.limits import check_memory
 from manyfit.core.status import Status
 from manyfit.frames.causes import explain, lacking_levels, too_few
 from manyfit.frames.groups import Chunk, chunks
@@ -26,6 +27,7 @@ from manyfit.report.summary import coefficient_columns, tidy_frame
 T = TypeVar("T")
 
 _MOST_AHEAD = 4
+_ROW_BYTES = 200  # of the result, with the arrays that it is made from
 
 
 def fit_groups(
@@ -37,6 +39,8 @@ def fit_groups(
     level = check_level(level)
     grouping, p = frame.grouping, len(frame.encoder.columns)
     assert grouping is not None
+    count = len(grouping.keys)
+    check_memory(f"A table of {count:,} groups and {p:,} terms", count * p * _ROW_BYTES)
     with engine_settings():
         estimator, _, y = adapt(estimator, frame, int(grouping.sizes.max()))
         status, causes = _ruled_out(estimator, frame, grouping.sizes)

@@ -65,7 +65,7 @@ def _outside_domain(frame: ModelFrame, variable: Variable, row: int, everywhere:
     inputs = {
         name: column.iloc[row : row + 1].tolist()[0]
         for (name, _), column in zip(expression.columns, frame.rows.of(expression), strict=True)
-        if name.rstrip("=") != expression.text
+        if name.rstrip("=") != expression.text and expression.rowwise
     }
     values = " and ".join(f"{name} is {value!r}" for name, value in inputs.items())
     cause = f"{expression.text} is not finite in {frame.rows.where(row)}"

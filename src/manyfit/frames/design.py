@@ -1,20 +1,23 @@
 """From a formula's variables to the columns of X, for the fitted rows and for new ones."""
 
 import itertools
+import math
 from collections import Counter
-from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from manyfit.frames.expressions import Expression
+from manyfit.core.limits import check_memory
+from manyfit.frames.dtypes import conformed
+from manyfit.frames.rows import Key, Rows
 from manyfit.frames.sources import Source, as_source
 from manyfit.frames.terms import check_width, full_rank
 from manyfit.frames.variables import Variable
 
 _BLOCK_NUMBERS = 2**16  # X is written column by column, so a block of its rows must stay in cache
+_COPIES = 3  # of X in a fit: ours, the engine's, and one weighted
 
 
 class Column(NamedTuple):
@@ -25,62 +28,31 @@ class Column(NamedTuple):
     parts: list[tuple[int, int, np.ndarray | None]]
 
 
-def design_columns(terms: dict[tuple[int, ...], float], variables: list[Variable]) -> list[Column]:
-    columns: list[Column] = []
+def design_columns(
+    terms: dict[tuple[int, ...], float], variables: list[Variable], rows: int
+) -> list[Column]:
+    """``rows`` is the most that one fit has. The size is checked before anything is made."""
     spans = full_rank(list(terms), [variable.spans_intercept for variable in variables])
     products = [(m, p) for m, span in zip(terms.values(), spans, strict=True) for p in span]
-    for multiplier, factors in products:
-        codings = [[(i, *part) for part in variables[i].coding(less)] for i, less in factors]
+    width = sum(math.prod(variables[i].width(less) for i, less in p) for _, p in products)
+    check_width(width)
+    _check_design(rows, width, _COPIES)
+    used = dict.fromkeys(factor for _, product in products for factor in product)
+    codings = {(i, less): [(i, *part) for part in variables[i].coding(less)] for i, less in used}
+    columns: list[Column] = []
+    for multiplier, product in products:
         # The first factor varies fastest, as in R.
-        for chosen in itertools.product(*codings[::-1]):
+        for chosen in itertools.product(*(codings[factor] for factor in product[::-1])):
             name = ":".join(name for _, name, _, _ in chosen[::-1]) or "Intercept"
             columns.append(Column(name, multiplier, [(i, k, table) for i, _, k, table in chosen]))
-            check_width(len(columns))
     for name, count in Counter(column.name for column in columns).most_common(1):
         if count > 1:
             raise ValueError(f"{count} coefficients would be named {name!r}. Rename a column.")
     return columns
 
 
-class Rows:
-    """The columns that some expressions read, on the rows that are kept."""
-
-    def __init__(
-        self, source: Source, wanted: Iterable[tuple[str, bool]], labels: Any = ()
-    ) -> None:
-        """Columns in ``labels`` are taken as they are, whatever their values look like."""
-        self.source = source
-        self.kept: np.ndarray | None = None  # None for all, which saves a copy of each column
-        self.columns: dict[Any, pd.Series] = {
-            (name, verbatim): source.column(name, verbatim or name in labels)
-            for name, verbatim in dict.fromkeys(wanted)
-        }
-
-    def __len__(self) -> int:
-        return self.source.size if self.kept is None else len(self.kept)
-
-    def missing(self) -> np.ndarray:
-        missing = np.zeros(len(self), bool)
-        for column in self.columns.values():
-            missing |= column.isna().to_numpy()
-        return missing
-
-    def drop(self, unwanted: np.ndarray) -> None:
-        if unwanted.any():
-            left = np.flatnonzero(~unwanted)
-            self.kept = left if self.kept is None else self.kept[left]
-            for key, column in self.columns.items():
-                self.columns[key] = pd.Series(column.array.take(left), copy=False)
-
-    @property
-    def positions(self) -> np.ndarray:
-        return np.arange(self.source.size) if self.kept is None else self.kept
-
-    def of(self, expression: Expression) -> list[pd.Series]:
-        return [self.columns[key] for key in expression.columns]
-
-    def where(self, row: int) -> str:
-        return self.source.where(int(row if self.kept is None else self.kept[row]))
+def _check_design(rows: int, width: int, copies: int) -> None:
+    check_memory(f"A design of {rows:,} rows and {width:,} columns", 8 * copies * rows * width)
 
 
 @dataclass(frozen=True)
@@ -90,7 +62,7 @@ class Encoder:
     variables: list[Variable]
     columns: list[Column]
     offsets: list[Variable] | None  # None if an array was given, which says nothing of new rows
-    labels: frozenset[str]  # the data's columns of text
+    dtypes: dict[Key, Any]  # of the columns that these read
 
     @property
     def terms(self) -> tuple[str, ...]:
@@ -113,17 +85,40 @@ class Encoder:
 
     def __call__(self, data: Any) -> tuple[np.ndarray, np.ndarray | None]:
         """The design and offset of a new frame. A row with a missing value is NaN in both."""
-        expressions = [variable.expression for variable in (*self.variables, *(self.offsets or []))]
-        wanted = [key for expression in expressions for key in expression.columns]
+        variables = [*self.variables, *(self.offsets or [])]
+        for variable in variables:
+            if not variable.portable:
+                raise ValueError(
+                    f"{variable.expression.text} depends on the other rows, so new data would "
+                    "change its meaning. Make it a column, or use center(), standardize() or "
+                    "minmax(), which keep their constants."
+                )
+        wanted = dict.fromkeys(key for variable in variables for key in variable.expression.columns)
         source = as_source(data, " ".join(name for name, _ in wanted))
-        rows = Rows(source, wanted, self.labels)
-        rows.drop(rows.missing())
+        _check_design(source.size, len(self.columns), copies=2)
+        rows = Rows(source, {key: self._column(source, key) for key in wanted})
+        missing = np.zeros(source.size, bool)
+        for variable in variables:
+            missing |= variable.missing(rows)
+        rows.drop(missing)
         x = np.full((source.size, len(self.columns)), np.nan)
         offset = np.full(source.size, np.nan) if self.offsets else None
         if len(rows):
-            values = [v.apply(rows.of(v.expression), rows.where) for v in self.variables]
+            values = [variable.apply(rows) for variable in self.variables]
             x[rows.positions] = self.matrix(values, range(len(rows)))
             if offset is not None:
-                parts = [v.apply(rows.of(v.expression), rows.where)[0] for v in self.offsets or []]
-                offset[rows.positions] = sum(parts)
-        return np.where(np.isfinite(x), x, np.nan), offset
+                offset[rows.positions] = sum(v.apply(rows)[0] for v in self.offsets or [])
+        x[~np.isfinite(x)] = np.nan
+        return x, offset
+
+    def _column(self, source: Source, key: Key) -> pd.Series:
+        (name, verbatim), dtype = key, self.dtypes[key]
+        # Labels stay labels, even if those of the new rows all look like numbers.
+        column = source.column(name, verbatim or dtype.kind not in "biufM")
+        try:
+            return conformed(column, dtype)
+        except (ValueError, TypeError) as error:
+            reason = str(error).splitlines()[0].partition(". You might")[0].rstrip(".")
+            raise ValueError(
+                f"Column {name!r} of the new rows is unlike the one fitted ({dtype}): {reason}."
+            ) from None

@@ -1,4 +1,4 @@
-"""One factor of a formula, such as ``log(dose)``: the columns it reads, and its value."""
+"""One factor of a formula, such as ``log(dose)``: the columns it reads, and the steps it takes."""
 
 import ast
 import builtins
@@ -7,19 +7,34 @@ import sys
 from collections import ChainMap
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
-import pandas as pd
-from formulaic.utils.stateful_transforms import stateful_eval
 
 from manyfit.core.checks import nearest
 from manyfit.frames.sources import Source, quoted
-from manyfit.frames.transforms import FUNCTIONS, GROUPS, SEPARABLE
+from manyfit.frames.transforms import BASES, FUNCTIONS, LEARNERS, WRAPPERS
 
 _BACKTICKS = re.compile(r"""("[^"]*"|'[^']*')|`([^`]*)`""")
 _ELEMENTWISE = {"where", "clip"}  # beside NumPy's ufuncs
-TOO_DEEP = "An expression chains or nests too many operations. Make it a column."
+_MOST_DEPTH = 200  # within Python's limit on recursion
+TOO_DEEP = (
+    f"An expression can chain or nest at most {_MOST_DEPTH} operations. "
+    "Write a long sum as sum([a, b, ...]), or make it a column."
+)
+# What these give for a missing value is meant, and is no accident of comparing with NaN.
+_GAP_AWARE = {
+    "isna", "isnull", "isnan", "notna", "notnull", "fillna", "nan_to_num", "combine_first",
+    "ffill", "bfill", "interpolate", "shift",
+}  # fmt: skip
+# Before these, text is read for the dates that it may hold, and is not taken for labels.
+_OF_QUANTITIES = {
+    "dt", "shift", "diff", "fillna", "ffill", "bfill", "min", "max", "cummin", "cummax", "mean",
+    "median", "quantile", "rank", "clip", "between", "where", "mask", "groupby",
+}  # fmt: skip
+
+# The first four make each row from that row alone. Of an "opaque" step nothing is known.
+Kind = Literal["arithmetic", "logic", "function", "wrapper", "gap-aware", "opaque"]
 
 
 def caller_namespace() -> Mapping[str, Any]:
@@ -30,78 +45,108 @@ def caller_namespace() -> Mapping[str, Any]:
     return ChainMap(dict(frame.f_locals), frame.f_globals)
 
 
+class Step(NamedTuple):
+    """``name = code``, one operation on columns and on the results of earlier steps."""
+
+    name: str
+    code: str
+    kind: Kind
+    varying: tuple[str, ...]  # the operands that come from the data
+    constants: tuple[str, ...]
+
+
 @dataclass
 class Expression:
-    """``code`` calls its columns ``_0``, ``_1`` and so on, so that any name can be a column's."""
+    """Steps call the columns ``_0``, ``_1`` and so on, so that any name can be a column's."""
 
     text: str
-    code: str = "_0"
     columns: list[tuple[str, bool]] = field(default_factory=list)  # each name, and if verbatim
+    as_stored: set[str] = field(default_factory=set)  # the columns not to be made floats
+    steps: list[Step] = field(default_factory=list)  # none for a plain column
     borrowed: dict[str, Any] = field(default_factory=dict)  # the caller's functions and constants
     calls: set[str] = field(default_factory=set)
-    separable: bool = True  # certain not to mix the rows of different groups
+
+    @property
+    def rowwise(self) -> bool:
+        """Certain to need no row but its own, apart from the constants that it learns."""
+        return not any(step.varying and step.kind in ("gap-aware", "opaque") for step in self.steps)
+
+    @property
+    def separable(self) -> bool:
+        """Whether one evaluation of all the groups' rows gives each what it would get alone."""
+        return self.rowwise and not self.calls & BASES.keys()
 
     @staticmethod
     def of_column(name: str, source: Source) -> "Expression":
         source.require(name)
-        return Expression(name, columns=[(name, False)])
+        return Expression(name, [(name, False)])
 
     @staticmethod
     def parse(text: str, source: Source, namespace: Mapping[str, Any]) -> "Expression":
         expression = Expression(text)
         code = _BACKTICKS.sub(lambda match: match[1] or f"Q({match[2]!r})", text)
         try:
-            tree = ast.parse(code.strip(), mode="eval")
+            tree = ast.parse(code.strip(), mode="eval").body
+            if _depth(tree) > _MOST_DEPTH + 2:  # a call around it, and a name at the bottom
+                raise RecursionError
+            _Resolver(expression, source, namespace).operand(tree)
+        except (RecursionError, MemoryError):
+            raise ValueError(TOO_DEEP) from None
         except SyntaxError as error:
             raise ValueError(
                 f"{text!r} is neither a column nor a Python expression ({error.msg})."
                 f"{nearest(text, source.names)}"
             ) from None
-        expression.code = ast.unparse(_Resolver(expression, source, namespace).visit(tree))
         if not expression.columns:
             raise ValueError(f"{text} uses no column of the data.{nearest(text, source.names)}")
         return expression
 
-    def evaluate(self, columns: list[pd.Series], state: dict[str, Any], groups: Any = None) -> Any:
-        """``state`` holds the constants that transformations have learnt, and gains new ones."""
-        if self.code == "_0":
-            return columns[0]
-        names = {**FUNCTIONS, **self.borrowed, GROUPS: groups}
-        for i, (values, (_, verbatim)) in enumerate(zip(columns, self.columns, strict=True)):
-            names[f"_{i}"] = values if verbatim else _for_arithmetic(values)
-        try:
-            with np.errstate(all="ignore"):  # a value outside a domain becomes a status
-                return stateful_eval(self.code, names, None, state, None)
-        except Exception as error:  # the user's code can raise anything
-            reason = str(error).rstrip(".")
-            hint = " A power is written **, not ^." if "^" in self.code else ""
-            raise ValueError(f"{self.text} cannot be evaluated: {reason}.{hint}") from error
 
-
-def _for_arithmetic(values: pd.Series) -> pd.Series:
-    """Integers would overflow silently, and booleans would add as a logical or."""
-    if isinstance(values.dtype, pd.CategoricalDtype) and not values.cat.ordered:
-        values = values.astype(values.cat.categories.dtype)
-    return values.astype(np.float64) if values.dtype.kind in "biuf" else values
+def _depth(tree: ast.AST) -> int:
+    depth, level = -1, [tree]
+    while level:
+        depth, level = depth + 1, [child for node in level for child in ast.iter_child_nodes(node)]
+    return depth
 
 
 class _Resolver(ast.NodeTransformer):
-    """Decide what each name means: a column, else our function, else the caller's variable."""
+    """Decide what each name means: a column, else our function, else the caller's variable.
+
+    Each operation becomes a step, and is replaced by the step's name.
+    """
 
     def __init__(self, found: Expression, source: Source, namespace: Mapping[str, Any]) -> None:
         self.found, self.source, self.namespace = found, source, namespace
+        self.varies: dict[str, bool] = {}  # of each column and step
 
-    def _column(self, node: ast.expr, verbatim: bool = False) -> ast.expr | None:
-        name = ast.unparse(node)
+    def _step(self, node: Any, kind: Kind) -> ast.Name:
+        used = [n.id for n in ast.walk(node) if isinstance(n, ast.Name) and n.id in self.varies]
+        varying = tuple(name for name in used if self.varies[name])
+        constants = tuple(name for name in used if not self.varies[name])
+        name = f"_step{len(self.found.steps)}"
+        self.found.steps.append(Step(name, ast.unparse(node), kind, varying, constants))
+        self.varies[name] = bool(varying)
+        return ast.Name(name)
+
+    def _column(self, node: ast.expr, verbatim: bool = False, as_stored: bool = False) -> Any:
         match node:
             case ast.Call(func=ast.Name(id="Q"), args=[ast.Constant(value=str(name))]):
                 self.source.require(name)
-            case ast.Name() | ast.Attribute() if name in self.source:
+            case ast.Name() | ast.Attribute() if (name := ast.unparse(node)) in self.source:
                 pass
             case _:
                 return None
+        self.varies[alias := f"_{len(self.found.columns)}"] = True
         self.found.columns.append((name, verbatim))
-        return ast.Name(f"_{len(self.found.columns) - 1}")
+        if verbatim or as_stored:
+            self.found.as_stored.add(alias)
+        return ast.Name(alias)
+
+    def operand(self, node: ast.expr, verbatim: bool = False) -> ast.expr:
+        """The name of a column, or of the step that gives the node's value."""
+        node = self._column(node, verbatim) or self.visit(node)
+        named = isinstance(node, ast.Name) and node.id in self.varies
+        return node if named or isinstance(node, ast.Starred) else self._step(node, "opaque")
 
     def visit_Name(self, node: ast.Name) -> ast.expr:
         if column := self._column(node):
@@ -123,41 +168,35 @@ class _Resolver(ast.NodeTransformer):
     def visit_Attribute(self, node: ast.Attribute) -> ast.expr:
         if column := self._column(node):
             return column
-        self.found.separable &= ast.unparse(node).startswith(("np.", "contr."))
-        node.value = self._column(node.value, verbatim=True) or self.visit(node.value)
+        verbatim = node.attr not in _OF_QUANTITIES
+        as_stored = node.attr != "fillna"  # a categorical could not be given a new label
+        node.value = self._column(node.value, verbatim, as_stored) or self.visit(node.value)
         return node
 
     def visit_Lambda(self, node: ast.Lambda) -> ast.expr:
-        self.found.separable = False
         return node  # its names are its own
 
-    def visit_Subscript(self, node: ast.Subscript) -> ast.AST:
-        self.found.separable = False
-        return self.generic_visit(node)
-
     def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.expr:
-        node.operand = self._operand(node.operand, isinstance(node.op, ast.Invert))
-        return node
+        logical = isinstance(node.op, ast.Invert)
+        node.operand = self.operand(node.operand, logical)
+        return self._step(node, "logic" if logical else "arithmetic")
 
     def visit_BinOp(self, node: ast.BinOp) -> ast.expr:
         logical = isinstance(node.op, ast.BitAnd | ast.BitOr)
-        node.left, node.right = (self._operand(side, logical) for side in (node.left, node.right))
-        return node
+        node.left, node.right = self.operand(node.left, logical), self.operand(node.right, logical)
+        mixes_rows = isinstance(node.op, ast.MatMult)
+        logical |= isinstance(node.op, ast.BitXor)
+        return self._step(node, "opaque" if mixes_rows else "logic" if logical else "arithmetic")
 
-    def _operand(self, node: ast.expr, verbatim: bool) -> ast.expr:
-        return self._column(node, verbatim) or self.visit(node)
+    def visit_Compare(self, node: ast.Compare) -> ast.expr:
+        node.left, *node.comparators = map(self.operand, [node.left, *node.comparators])
+        return self._step(node, "logic")
 
     def visit_Call(self, node: ast.Call) -> ast.expr:
         if column := self._column(node):
             return column
         name = ast.unparse(node.func)
         self.found.calls.add(name)
-        module, _, member = name.partition(".")
-        ufunc = module == "np" and isinstance(getattr(np, member, None), np.ufunc)
-        known = (
-            name in SEPARABLE or module == "contr" or (module == "np" and member in _ELEMENTWISE)
-        )
-        self.found.separable &= ufunc or known
         if not isinstance(node.func, ast.Name):
             node.func = self.visit(node.func)
         elif name in self.namespace and name not in FUNCTIONS:
@@ -167,6 +206,21 @@ class _Resolver(ast.NodeTransformer):
             if self.found.text in self.source:
                 hint = f" For the column of that name, write {quoted(self.found.text)}."
             raise ValueError(f"Unknown function {name!r} in {self.found.text}.{hint}")
-        node.args = [self._operand(arg, name == "C" and not i) for i, arg in enumerate(node.args)]
-        node.keywords = [self.visit(keyword) for keyword in node.keywords]
-        return node
+        node.args = [self.operand(arg, name == "C" and not i) for i, arg in enumerate(node.args)]
+        for keyword in node.keywords:
+            keyword.value = self.operand(keyword.value)
+        kind = _kind_of_call(name, {keyword.arg for keyword in node.keywords})
+        if name in LEARNERS:
+            node.keywords.append(ast.keyword("memory", ast.Name("_memory")))
+        return self._step(node, kind)
+
+
+def _kind_of_call(name: str, keywords: set[Any]) -> Kind:
+    module, _, member = name.rpartition(".")
+    if name in WRAPPERS:
+        return "wrapper"
+    # A spline makes the rows beyond its stated bounds missing.
+    if member in _GAP_AWARE or (name in BASES and keywords & {"lower_bound", "upper_bound"}):
+        return "gap-aware"
+    numpy = member in _ELEMENTWISE or isinstance(getattr(np, member, None), np.ufunc)
+    return "function" if name in FUNCTIONS or (module == "np" and numpy) else "opaque"

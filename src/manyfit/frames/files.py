@@ -10,7 +10,7 @@ from manyfit.core.checks import check_choice
 from manyfit.frames.reading import statistical, workbook
 from manyfit.frames.reading.delimited import TextFile
 from manyfit.frames.reading.header import respelt
-from manyfit.frames.sources import Source, from_arrow
+from manyfit.frames.sources import Source, from_table
 
 
 def open_file(
@@ -53,4 +53,4 @@ class ParquetFile(Source):
         super().__init__(respelt(self._stored, mentioned), self._file.metadata.num_rows)
 
     def read(self, name: str, verbatim: bool) -> pd.Series:
-        return from_arrow(self._file.read([self._stored[self.names.index(name)]]).column(0))
+        return from_table(self._file.read([self._stored[self._places[name]]]))

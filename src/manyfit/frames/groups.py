@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from manyfit.frames.sources import as_factor
+from manyfit.frames.dtypes import as_factor
 
 _LEAST_LENGTH = 16
 _WORTH_COMPILING = 2**24  # fitting this many numbers takes about as long as compiling a shape
@@ -15,7 +15,10 @@ _CHUNK_NUMBERS = 2**22
 
 
 class Grouping:
-    """``keys`` has a row per group, sorted. ``codes`` gives each row's place in it."""
+    """``keys`` has a row per group, sorted. ``codes`` gives each row's place in it.
+
+    Until they are dropped, the rows without a label have the place after the last.
+    """
 
     def __init__(self, keys: pd.DataFrame, codes: np.ndarray) -> None:
         self.keys, self.codes = keys, codes
@@ -50,8 +53,18 @@ class Grouping:
         return rows if self.order is None else self.order[rows], place < sizes
 
 
-def number_groups(columns: dict[str, pd.Series]) -> tuple[pd.DataFrame, np.ndarray]:
-    """The distinct keys, sorted, and each row's place among them. No label may be missing."""
+def number_groups(columns: dict[str, pd.Series]) -> Grouping:
+    labelled = ~np.logical_or.reduce([column.isna().to_numpy() for column in columns.values()])
+    if labelled.all():
+        return Grouping(*_distinct(columns))
+    keys, own = _distinct({name: column[labelled] for name, column in columns.items()})
+    codes = np.full(len(labelled), len(keys))
+    codes[labelled] = own
+    return Grouping(keys, codes)
+
+
+def _distinct(columns: dict[str, pd.Series]) -> tuple[pd.DataFrame, np.ndarray]:
+    """The distinct keys, sorted, and each row's place among them."""
     keys = pd.DataFrame(index=range(1))
     codes: Any = None
     for name, column in columns.items():

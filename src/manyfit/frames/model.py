@@ -4,14 +4,15 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from manyfit.core.data import Data
-from manyfit.frames.design import Encoder, Rows, design_columns
+from manyfit.frames.design import Encoder, design_columns
+from manyfit.frames.dtypes import as_factor
 from manyfit.frames.expressions import Expression
 from manyfit.frames.formula import parse
 from manyfit.frames.groups import Grouping, number_groups
-from manyfit.frames.sources import Source, as_factor, as_source
+from manyfit.frames.rows import Rows
+from manyfit.frames.sources import Source, as_source
 from manyfit.frames.variables import Variable
 
 
@@ -19,8 +20,8 @@ class ModelFrame:
     """``weights`` and ``offset`` are column names, expressions or arrays. ``groups`` is a column
     name or an array, of labels that an estimator wants with the rows.
 
-    Rows with a missing value or a weight of zero are left out before anything is learnt from the
-    data, so they add no level to a factor and do not move a transformation's constants.
+    A term such as a lag sees every row. Those where a term is missing or the weight is zero are
+    then left out: they add no level to a factor and do not move a transformation's constants.
     """
 
     def __init__(
@@ -45,76 +46,78 @@ class ModelFrame:
         self.formula = formula
 
         used = [parsed.response, *parsed.factors, *parsed.offsets, *extras.values()]
-        self.rows = rows = Rows(source, (key for expression in used for key in expression.columns))
+        keys = dict.fromkeys(key for expression in used for key in expression.columns)
+        columns = {key: source.column(*key) for key in keys}
         for name, value in given.items():
             if value is not None and name not in texts:
-                extras[name] = Expression(name, columns=[(f"{name}=", True)])
-                rows.columns[f"{name}=", True] = source.aligned(name, value)
-        self.weighting = Variable(extras["weights"]) if "weights" in extras else None
-        self._select(by)
+                extras[name] = Expression(name, [(f"{name}=", True)])
+                columns[f"{name}=", True] = source.aligned(name, value)
+        grouping = number_groups({name: source.labels(name) for name in by}) if by else None
+        self.rows = rows = Rows(source, columns, grouping)
 
         self.response = Variable(parsed.response)
-        self.y = self._learn(self.response)
         variables = [Variable(factor) for factor in parsed.factors]
-        self.values = [self._learn(variable) for variable in variables]
         offsets = [Variable(e) for e in (*parsed.offsets, extras.get("offset")) if e]
-        parts = [self._numeric(variable, "An offset") for variable in offsets]
-        self.offsets = list(zip(offsets, parts, strict=True))
+        self.weighting, labelling = (
+            Variable(extras[name]) if name in extras else None for name in ("weights", "groups")
+        )
+        others = [variable for variable in (self.weighting, labelling) if variable]
+        self._drop_missing([self.response, *variables, *offsets, *others], by)
+        self.weights = self._drop_weightless(self.weighting) if self.weighting else None
+        self.grouping: Grouping | None = rows.grouping
+
+        self.y = self.response.learn(rows)
+        self.values = [variable.learn(rows) for variable in variables]
+        self.offsets = [(variable, self._numeric(variable, "An offset")) for variable in offsets]
         self.groups = None
-        if "groups" in extras:
-            labels = extras["groups"].evaluate(rows.of(extras["groups"]), {})
-            self.groups = as_factor(pd.Series(labels)).cat.codes.to_numpy()
+        if labelling:
+            self.groups = as_factor(labelling.value(rows).parts[None]).cat.codes.to_numpy()
+        longest = int(self.grouping.sizes.max()) if self.grouping else len(rows)
+        read = (key for variable in (*variables, *offsets) for key in variable.expression.columns)
         self.encoder = Encoder(
             variables,
-            design_columns(parsed.terms, variables),
+            design_columns(parsed.terms, variables, longest),
             offsets if offset is None or "offset" in texts else None,
-            frozenset(name for (name, _), c in rows.columns.items() if c.dtype == "category"),
+            {key: columns[key].dtype for key in read},
         )
 
-    def _select(self, by: Sequence[str]) -> None:
-        """Leave out the rows that cannot be used, and count those with a missing value."""
-        rows, source = self.rows, self.rows.source
-        labels = Rows(source, [(name, True) for name in by])
-        unlabelled = labels.missing()
-        missing = rows.missing() | unlabelled
+    def _drop_missing(self, variables: list[Variable], by: Sequence[str]) -> None:
+        rows, grouping = self.rows, self.rows.grouping
+        if not len(rows):
+            raise ValueError("The data have no rows.")
+        missing = grouping.codes == len(grouping.keys) if grouping else np.zeros(len(rows), bool)
+        if missing.all():
+            raise ValueError(f"No row can be used: each lacks a value of {' or '.join(by)}.")
+        for variable in variables:
+            own, expression = variable.missing(rows), variable.expression
+            if own.all():
+                name = expression.text if expression.steps else f"column {expression.text!r}"
+                raise ValueError(f"No row can be used: {name} has no values.")
+            missing |= own
+        if missing.all():
+            raise ValueError("No row can be used: each has a missing value.")
         self.dropped = int(missing.sum())
-        if self.dropped == source.size:
-            columns = rows.columns | labels.columns
-            empty = [name for (name, _), column in columns.items() if column.isna().all()]
-            reason = f"column {empty[0]!r} has no values" if empty else "each has a missing value"
-            raise ValueError(
-                f"No row can be used: {reason}." if source.size else "The data have no rows."
-            )
+        if grouping:
+            count = len(grouping.keys)
+            self.dropped_by_group = np.bincount(grouping.codes[missing], minlength=count)[:count]
         rows.drop(missing)
-        self.grouping: Grouping | None = None
-        self.weights: np.ndarray | None = None
-        if by:
-            labels.drop(unlabelled)
-            keys, codes = number_groups({name: labels.columns[name, True] for name in by})
-            lost = missing if labels.kept is None else missing[labels.kept]
-            self.dropped_by_group = np.bincount(codes[lost], minlength=len(keys))
-            self.grouping = Grouping(keys, codes[~lost] if lost.any() else codes)
-        if self.weighting:
-            weights = self._numeric(self.weighting, "The weights")
-            if (negative := weights < 0).any():
-                row = int(np.argmax(negative))
-                raise ValueError(
-                    f"weights must not be negative, but {self.weighting.expression.text} is "
-                    f"{weights[row]:g} in {rows.where(row)}."
-                )
-            if (idle := weights == 0).all():
-                raise ValueError("No row can be used: the weights are all zero.")
-            if idle.any():
-                rows.drop(idle)
-                weights = weights[~idle]
-                self.grouping = self.grouping and Grouping(keys, self.grouping.codes[~idle])
-            self.weights = weights
 
-    def _learn(self, variable: Variable) -> list[np.ndarray]:
-        return variable.learn(self.rows.of(variable.expression), self.rows.where, self.grouping)
+    def _drop_weightless(self, weighting: Variable) -> np.ndarray:
+        """The weights of the rows that are left."""
+        weights = self._numeric(weighting, "The weights")
+        if (negative := weights < 0).any():
+            row = int(np.argmax(negative))
+            raise ValueError(
+                f"weights must not be negative, but {weighting.expression.text} is "
+                f"{weights[row]:g} in {self.rows.where(row)}."
+            )
+        if (idle := weights == 0).all():
+            raise ValueError("No row can be used: the weights are all zero.")
+        self.rows.drop(idle)
+        return weights[~idle] if idle.any() else weights
 
     def _numeric(self, variable: Variable, role: str) -> np.ndarray:
-        values = self._learn(variable)
+        values = variable.learn(self.rows)
         if variable.levels is None and len(values) == 1:
             return values[0]
         if not _is_boolean(variable):

@@ -9,14 +9,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-from pandas.api.types import infer_dtype, is_object_dtype, is_string_dtype
+from pandas.api.types import is_object_dtype, is_string_dtype
 
 from manyfit.core.checks import nearest
+from manyfit.frames.dtypes import as_dates, as_factor, narrowed
 
 PLAIN_NUMBER = r"[+-]?(?:(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?|[iI]nf(?:inity)?)"
 # Also what people write for a number: 1,5  1 234  (3.2)  12%  $5  <0.1
 _NUMBER_LIKE = "[-+−(<>$€£ ]*[.,]?[0-9][0-9.,'\u00a0\u202f ]*(?:[eE][-+]?[0-9]+)?[-)%$€£ ]*"
-_NUMERIC_OBJECTS = ("integer", "floating", "mixed-integer-float", "decimal", "empty")
+_ISO_DATE = r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d.*)?"
+_DATE_LIKE = r"(?:\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](?:\d\d){1,2})(?:[T ]\d\d?:\d\d.*)?"
 _MOST_LISTED = 12
 
 
@@ -28,6 +30,7 @@ class Source:
     def __init__(self, names: list[str], size: int) -> None:
         self.names, self.size = names, size
         self._counts = Counter(names)
+        self._places = {name: j for j, name in enumerate(names)}
 
     def read(self, name: str, verbatim: bool) -> pd.Series:
         """The column as stored, on a default index."""
@@ -52,18 +55,23 @@ class Source:
             raise ValueError(f"The data have {self._counts[name]} columns named {name!r}.")
 
     def column(self, name: str, verbatim: bool = False) -> pd.Series:
-        """Text comes back as a categorical. Unless ``verbatim``, it must not be mostly numbers."""
+        """Text comes back as a categorical. Unless ``verbatim``, ISO dates come back as dates, and
+        other text must not be mostly numbers."""
         self.require(name)
         return self._typed(name, self.read(name, verbatim), verbatim)
 
+    def labels(self, name: str) -> pd.Series:
+        """A column to group by. Date objects stay so, for the result to be joined to the data."""
+        self.require(name)
+        stored = self.read(name, True)
+        typed = self._typed(name, stored, True)
+        return stored if is_object_dtype(stored.dtype) and typed.dtype.kind in "mM" else typed
+
     def _typed(self, name: str, values: pd.Series, verbatim: bool) -> pd.Series:
-        if is_object_dtype(values.dtype):
-            kind = infer_dtype(values, skipna=True)
-            if kind in _NUMERIC_OBJECTS:
-                return values.convert_dtypes() if kind == "integer" else pd.to_numeric(values)
-            if kind == "boolean":
-                return values.astype("boolean")
-        elif not is_string_dtype(values.dtype) or isinstance(values.dtype, pd.CategoricalDtype):
+        if isinstance(values.dtype, pd.ArrowDtype) and values.dtype.kind != "U":
+            values = from_arrow(pa.array(values))
+        values = narrowed(values)
+        if not is_string_dtype(values.dtype) or isinstance(values.dtype, pd.CategoricalDtype):
             return values
         try:
             values = as_factor(values)
@@ -71,19 +79,33 @@ class Source:
             raise ValueError(
                 f"Column {name!r} holds neither numbers nor labels: {error}."
             ) from None
-        if not verbatim:
-            self._refuse_numbers(name, values)
+        if verbatim or not re.search("[0-9]", "".join(map(str, values.cat.categories.tolist()))):
+            return values
+        text = pd.Series(values.cat.categories.astype(str), dtype="string[pyarrow]").str.strip()
+        if 2 * text.str.fullmatch(_DATE_LIKE).sum() > len(text):
+            return self._dates(name, text, values.cat.codes.to_numpy())
+        self._refuse_numbers(name, text, values)
         return values
+
+    def _dates(self, name: str, text: pd.Series, codes: np.ndarray) -> pd.Series:
+        """Only ISO dates are read, since 03/04/2024 is in March or in April."""
+        dates = pd.to_datetime(text, format="ISO8601", utc=True, errors="coerce")
+        readable = text.str.fullmatch(_ISO_DATE).to_numpy(bool) & dates.notna().to_numpy()
+        if not readable.all():
+            row = int(np.argmax((codes >= 0) & ~readable[codes]))
+            raise ValueError(
+                f"Column {name!r} seems to hold dates, but {self.where(row)} has "
+                f"{text[codes[row]]!r}, which is not a date in the form 2024-03-31. Convert the "
+                f"column, or write C({quoted(name)}) if its values are categories."
+            )
+        return pd.Series(as_dates(text).array.take(codes, allow_fill=True))
 
     def _first_word(self, name: str, words: np.ndarray) -> int:
         """The row to blame, of those that hold no plain number."""
         return int(np.argmax(words))
 
-    def _refuse_numbers(self, name: str, values: pd.Series) -> None:
-        if not re.search("[0-9]", "".join(map(str, values.cat.categories.tolist()))):
-            return
+    def _refuse_numbers(self, name: str, text: pd.Series, values: pd.Series) -> None:
         codes = values.cat.codes.to_numpy()
-        text = pd.Series(values.cat.categories.astype(str), dtype="string[pyarrow]").str.strip()
         counts = np.bincount(codes[codes >= 0], minlength=len(text))
         plain = text.str.fullmatch(PLAIN_NUMBER).to_numpy(bool)
         numeric = plain | text.str.fullmatch(_NUMBER_LIKE).to_numpy(bool)
@@ -119,7 +141,7 @@ class PandasSource(Source):
         self._frame = frame
 
     def read(self, name: str, verbatim: bool) -> pd.Series:
-        return self._frame.iloc[:, self.names.index(name)].reset_index(drop=True)
+        return self._frame.iloc[:, self._places[name]].reset_index(drop=True)
 
     def where(self, row: int) -> str:
         return f"row {self._frame.index[row : row + 1].tolist()[0]!r}"
@@ -142,17 +164,23 @@ class NarwhalsSource(Source):
         self._frame = frame
 
     def read(self, name: str, verbatim: bool) -> pd.Series:
-        import narwhals as nw
-
-        column = self._frame.get_column(name)
-        values = from_arrow(column.to_arrow())
-        if column.dtype == nw.Categorical:  # unlike an Enum's, its order is an accident
-            values = values.cat.reorder_categories(sorted(values.cat.categories))
-        return values
+        return from_table(self._frame[:, [self._places[name]]].to_arrow())
 
 
-def from_arrow(array: Any) -> pd.Series:
+def from_table(table: pa.Table) -> pd.Series:
+    """The one column of an Arrow table, whose notes tell if pandas declared its levels' order."""
+    coded = pa.types.is_dictionary(table.schema.types[0])
+    notes = ((coded and table.schema.pandas_metadata) or {}).get("columns", [])
+    stored = {note.get("field_name"): note["numpy_type"] for note in notes}
+    declared = stored.get(table.column_names[0], "").startswith("int")  # a categorical's codes
+    return from_arrow(table.column(0), declared)
+
+
+def from_arrow(array: Any, declared: bool = False) -> pd.Series:
     """Integers with gaps stay integers, which keeps long identifiers apart."""
+    if pa.types.is_dictionary(array.type) and not (declared or array.type.ordered):
+        values = array.to_pandas()  # its order is an accident of which label came first
+        return values.cat.reorder_categories(values.cat.categories.sort_values())
     gaps = pa.types.is_integer(array.type) and array.null_count
     return array.to_pandas(types_mapper=pd.ArrowDtype if gaps else None)
 
@@ -166,8 +194,7 @@ def as_source(data: Any, mentioned: str = "") -> Source:
 
         return open_file(data, mentioned)
     if isinstance(data, Mapping):
-        single = all(np.ndim(value) == 0 for value in data.values())
-        data = pd.DataFrame(dict(data), index=[0] if single else None)
+        data = _frame_of(data)
     if isinstance(data, pd.DataFrame):
         return PandasSource(data)
     import narwhals as nw
@@ -181,19 +208,16 @@ def as_source(data: Any, mentioned: str = "") -> Source:
     return NarwhalsSource(frame.collect() if isinstance(frame, nw.LazyFrame) else frame)
 
 
-def as_factor(values: pd.Series) -> pd.Series:
-    """A categorical with only the levels that occur: in their declared order, else sorted."""
-    codes: np.ndarray
-    if not isinstance(values.dtype, pd.CategoricalDtype):
-        codes, levels = pd.factorize(values, sort=True)
-    else:
-        codes, levels = values.cat.codes.to_numpy(), values.cat.categories
-        seen = np.zeros(len(levels) + 1, bool)
-        seen[codes] = True
-        if seen[:-1].all():
-            return values
-        codes, levels = np.append(np.cumsum(seen[:-1]) - 1, -1)[codes], levels[seen[:-1]]
-    return pd.Series(pd.Categorical.from_codes(codes, levels, validate=False), index=values.index)
+def _frame_of(columns: Mapping[Any, Any]) -> pd.DataFrame:
+    indexed = [(name, c.index) for name, c in columns.items() if isinstance(c, pd.Series)]
+    for name, index in indexed[1:]:
+        if not index.equals(indexed[0][1]):
+            raise ValueError(
+                f"Column {name!r} has another index than {indexed[0][0]!r}, so their rows could be "
+                "matched by label or by position. Join them in a frame, or pass .to_numpy()."
+            )
+    single = all(np.ndim(value) == 0 for value in columns.values())
+    return pd.DataFrame(dict(columns), index=[0] if single else None)
 
 
 def quoted(name: str) -> str:

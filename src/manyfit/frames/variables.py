@@ -1,23 +1,32 @@
 """An expression with what it learnt from the fitted rows: its constants, or its levels."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from formulaic.transforms.contrasts import Contrasts, CustomContrasts, TreatmentContrasts
-from formulaic.utils.cast import as_columns
 
 from manyfit.core.checks import nearest
+from manyfit.frames.dtypes import as_factor, in_days, is_time, narrowed
+from manyfit.frames.evaluation import evaluate
 from manyfit.frames.expressions import Expression
 from manyfit.frames.groups import Grouping
-from manyfit.frames.sources import as_factor
-from manyfit.frames.transforms import Categories
+from manyfit.frames.rows import Rows
+from manyfit.frames.transforms import LEARNERS, Categories, Memory
 
 _MOST_LEVELS = 5000
+_ROUNDING = 1e-9  # relative to a column's largest value
 
 Where = Callable[[int], str]
+Parts = dict[Any, pd.Series]  # the columns of a basis by name, or one column under None
+
+
+class Value(NamedTuple):
+    parts: Parts
+    declared: Categories | None  # the settings of C(), if that is what it is
+    missing: np.ndarray | None
 
 
 @dataclass
@@ -32,81 +41,107 @@ class Variable:
     spans_intercept: bool = False
     portable: bool = True  # whether new rows can be given values comparable with the fitted ones
 
-    def learn(
-        self, columns: list[pd.Series], where: Where, grouping: Grouping | None = None
-    ) -> list[np.ndarray]:
-        """The values on the rows to be fitted."""
-        expression, size = self.expression, len(columns[0])
-        within = grouping.as_categorical() if grouping and expression.calls else None
-        value = expression.evaluate(columns, self.state, within)
-        declared = value if isinstance(value, Categories) else Categories(None)
-        metadata = getattr(value, "__formulaic_metadata__", None)
-        parts = self._parts(value, size)
-        if grouping and not expression.separable:
-            parts = self._group_by_group(columns, grouping, parts)
-        self.fields = [name for name in parts if name is not None]
-        self.spans_intercept = bool(metadata and metadata.spans_intercept)
+    def missing(self, rows: Rows) -> np.ndarray:
+        """Which of all the rows have no value. A lag lacks other rows than its column does."""
+        columns = rows.whole(self.expression)
+        if self.expression.rowwise:
+            return _incomplete(columns)
+        # The rows to fit are not known yet, so whatever is learnt here is forgotten.
+        value = self._evaluate(columns, Memory(dict(self.state)), rows.whole_grouping)
+        if not self.expression.calls & LEARNERS.keys():
+            rows.evaluated[id(self)] = value
+        return np.zeros(rows.source.size, bool) if value.missing is None else value.missing
 
+    def value(self, rows: Rows) -> Value:
+        """On the kept rows, which alone teach it constants, though it may look at the others."""
+        if self.expression.rowwise:
+            return self._evaluate(rows.of(self.expression), Memory(self.state), rows.grouping)
+        value = rows.evaluated.get(id(self)) or self._evaluate(
+            rows.whole(self.expression), Memory(self.state, rows.mask), rows.whole_grouping
+        )
+        parts = {name: rows.take(part) for name, part in value.parts.items()}
+        return Value(parts, value.declared, None)
+
+    def learn(self, rows: Rows) -> list[np.ndarray]:
+        """The values on the rows to be fitted."""
+        parts, declared, _ = self.value(rows)
+        self.fields = [name for name in parts if name is not None]
         first = next(iter(parts.values()))
-        if declared is value or (not self.fields and first.dtype.kind in "bOUST"):
+        if declared or not (self.fields or is_time(first) or first.dtype.kind not in "bOUST"):
             parts = {None: as_factor(first)}
-            given = declared.levels
+            _, self.contrasts, given = declared or Categories(None)
             self.levels = parts[None].cat.categories if given is None else pd.Index(given)
-            self.contrasts, self.spans_intercept = declared.contrasts, True
-        values = self._numbers(parts, where)
-        if not (expression.separable or grouping):
-            self.portable = self._repeats(columns, values, where)
+        values = self._numbers(parts, rows.where)
+        self.spans_intercept = self.levels is not None or _sums_to_one(values)
+        if not (self.expression.rowwise or rows.grouping):
+            self.portable = self._repeats(rows.of(self.expression), values)
         return values
 
-    def apply(self, columns: list[pd.Series], where: Where) -> list[np.ndarray]:
+    def apply(self, rows: Rows) -> list[np.ndarray]:
         """The values on other rows."""
-        if not self.portable:
-            raise ValueError(
-                f"{self.expression.text} depends on the other rows, so new data would change its "
-                "meaning. Use center(), standardize() or minmax(), which keep their constants."
-            )
-        value = self.expression.evaluate(columns, self.state)
-        return self._numbers(self._parts(value, len(columns[0])), where)
+        return self._numbers(self.value(rows).parts, rows.where)
 
-    def _parts(self, value: Any, size: int) -> dict[Any, pd.Series]:
-        value = as_columns(value.values if isinstance(value, Categories) else value)
-        value = getattr(value, "__wrapped__", value)
-        parts = value if isinstance(value, dict) else {None: value}
-        if not parts or any(np.shape(part) != (size,) for part in parts.values()):
+    def _evaluate(
+        self, columns: list[pd.Series], memory: Memory, grouping: Grouping | None = None
+    ) -> Value:
+        if grouping and not self.expression.separable:
+            return self._group_by_group(columns, memory.fitted, grouping)
+        if grouping and self.expression.calls & LEARNERS.keys():
+            memory = memory._replace(groups=grouping.as_categorical())
+        value, missing = evaluate(self.expression, columns, memory)
+        declared = None
+        if isinstance(value, Categories):
+            value, declared = value.values, value._replace(values=None)
+        if getattr(value, "ndim", 1) == 2 or isinstance(value, Mapping):
+            parts = dict((value if isinstance(value, Mapping) else pd.DataFrame(value)).items())
+        else:
+            parts = {None: value}
+        if not parts or any(np.shape(part) != columns[0].shape for part in parts.values()):
             raise ValueError(f"{self.expression.text} must give one value for each row.")
-        return {
-            name: pd.Series(part, copy=False).reset_index(drop=True) for name, part in parts.items()
-        }
+        if self.expression.steps:
+            parts = {k: pd.Series(v, copy=False).reset_index(drop=True) for k, v in parts.items()}
+        return Value(parts, declared, missing)
 
     def _group_by_group(
-        self, columns: list[pd.Series], grouping: Grouping, pooled: dict[Any, pd.Series]
-    ) -> dict[Any, pd.Series]:
+        self, columns: list[pd.Series], fitted: np.ndarray | None, grouping: Grouping
+    ) -> Value:
         """Slow, but the only way to give each group what it would get if it were fitted alone."""
-        pieces = []
-        for rows in map(grouping.rows, np.flatnonzero(grouping.sizes).tolist()):
-            own = [column.iloc[rows].reset_index(drop=True) for column in columns]
+        size = len(columns[0])
+        places, pieces, missing = [], [], np.zeros(size, bool)
+        for group in np.flatnonzero(grouping.sizes[: len(grouping.keys)]).tolist():
+            rows = grouping.rows(group)
+            own = [pd.Series(column.array.take(rows), copy=False) for column in columns]
             try:
-                parts = self._parts(self.expression.evaluate(own, {}), len(rows))
-            except ValueError:
-                continue  # its rows stay missing, which fails this group alone
-            pieces.append(pd.DataFrame(parts).set_axis(rows))
-        joined = pd.concat(pieces) if pieces else pd.DataFrame()
-        joined = joined.reindex(index=range(len(columns[0])), columns=list(pooled))
-        return {name: joined.iloc[:, j] for j, name in enumerate(pooled)}
+                value = self._evaluate(own, Memory({}, None if fitted is None else fitted[rows]))
+            except ValueError as error:
+                failure = error
+                continue  # its rows stay NaN, which fails this group alone
+            missing[rows] = False if value.missing is None else value.missing
+            places.append(rows)
+            pieces.append(value.parts)
+        if not pieces:
+            raise failure
+        if any(piece.keys() != value.parts.keys() for piece in pieces):
+            raise ValueError(f"{self.expression.text} must give the same columns in every group.")
+        joined = {name: pd.concat([piece[name] for piece in pieces]) for name in value.parts}
+        index = np.concatenate(places)
+        parts = {k: narrowed(v.set_axis(index).reindex(range(size))) for k, v in joined.items()}
+        return Value(parts, value.declared, missing)
 
-    def _numbers(self, parts: dict[Any, pd.Series], where: Where) -> list[np.ndarray]:
-        text = self.expression.text
+    def _numbers(self, parts: Parts, where: Where) -> list[np.ndarray]:
         if self.levels is not None:
-            return [self.group_codes(as_factor(parts[None]), self.levels, where)]
-        for part in parts.values():
+            return [self._codes(as_factor(parts[None]), self.levels, where)]
+        numbers = [in_days(part) for part in parts.values()]
+        for part in numbers:
             if part.dtype.kind not in "biuf":
                 raise ValueError(
-                    f"{text} holds values of type {part.dtype}, where real numbers are needed. "
-                    "Convert it to numbers, or wrap it in C() if its values are categories."
+                    f"{self.expression.text} holds values of type {part.dtype}, where real numbers "
+                    "are needed. Convert it to numbers, or wrap it in C() if its values are "
+                    "categories."
                 )
-        return [part.to_numpy(np.float64, na_value=np.nan) for part in parts.values()]
+        return [part.to_numpy(np.float64, na_value=np.nan) for part in numbers]
 
-    def group_codes(self, values: pd.Series, levels: pd.Index, where: Where) -> np.ndarray:
+    def _codes(self, values: pd.Series, levels: pd.Index, where: Where) -> np.ndarray:
         codes, seen = values.cat.codes.to_numpy(), values.cat.categories
         if seen is levels:
             return codes
@@ -120,19 +155,38 @@ class Variable:
             )
         return np.append(places, -1)[codes]
 
-    def _repeats(self, columns: list[pd.Series], values: list[np.ndarray], where: Where) -> bool:
+    def _repeats(self, columns: list[pd.Series], values: list[np.ndarray]) -> bool:
         """Whether samples of the rows get the same values without the others."""
         size = len(columns[0])
-        for rows in (np.argsort(values[0], kind="stable")[: min(size // 2 + 1, 100)], [size - 1]):
+        lowest = np.argsort(values[0], kind="stable")[: min(size // 2 + 1, 100)]
+        filled_in = np.argmax(_incomplete(columns))
+        for rows in (lowest, [size - 1], [filled_in]):
+            sample = [column.iloc[rows].reset_index(drop=True) for column in columns]
             try:
-                again = self.apply([c.iloc[rows].reset_index(drop=True) for c in columns], where)
+                again = self._numbers(self._evaluate(sample, Memory(self.state)).parts, str)
             except ValueError:
                 return False
             for new, old in zip(again, values, strict=True):
-                noise = 1e-9 * np.abs(old[np.isfinite(old)]).max(initial=0)
+                noise = _ROUNDING * np.abs(old[np.isfinite(old)]).max(initial=0)
                 if not np.allclose(new, old[rows], rtol=0, atol=noise, equal_nan=True):
                     return False
         return True
+
+    def width(self, reduced: bool) -> int:
+        """How many columns its coding has, or at most has, without the cost of making it."""
+        if self.levels is None:
+            return max(len(self.fields), 1) - reduced
+        text, count = self.expression.text, len(self.levels)
+        if count > _MOST_LEVELS:
+            raise ValueError(
+                f"{text} has {count:,} levels, and a factor can have {_MOST_LEVELS:,}. "
+                "To fit a model for each level, use it as by."
+            )
+        if reduced and count < 2:
+            raise ValueError(
+                f"{text} has only the level {self.levels.tolist()}, so it has no effect to fit."
+            )
+        return count - reduced
 
     def coding(self, reduced: bool) -> list[tuple[str, int, np.ndarray | None]]:
         """Each design column's name, which of the values it takes, and its value at each level."""
@@ -141,13 +195,6 @@ class Variable:
             named = [(f"{text}[{name}]", k, None) for k, name in enumerate(self.fields)]
             return [*named[reduced:]] if named else [(text, 0, None)]
         levels = self.levels.tolist()
-        if len(levels) > _MOST_LEVELS:
-            raise ValueError(
-                f"{text} has {len(levels):,} levels, and a factor can have {_MOST_LEVELS:,}. "
-                "To fit a model for each level, use it as by."
-            )
-        if reduced and len(levels) < 2:
-            raise ValueError(f"{text} has only the level {levels}, so it has no effect to fit.")
         contrasts = TreatmentContrasts if self.contrasts is None else self.contrasts
         try:
             contrasts = contrasts() if isinstance(contrasts, type) else contrasts
@@ -157,7 +204,20 @@ class Variable:
         except (ValueError, TypeError, IndexError) as error:
             raise ValueError(f"The contrasts of {text} do not suit its levels: {error}") from None
         pattern = contrasts.get_factor_format(levels, reduced_rank=reduced)
+        labels = matrix.columns.astype(str) if is_time(matrix.columns) else matrix.columns
         return [
-            (pattern.format(name=text, field=name), 0, np.append(column, np.nan))
-            for name, column in zip(matrix.columns, matrix.to_numpy(float).T, strict=True)
+            (pattern.format(name=text, field=label), 0, np.append(column, np.nan))
+            for label, column in zip(labels, matrix.to_numpy(float).T, strict=True)
         ]
+
+
+def _incomplete(columns: list[pd.Series]) -> np.ndarray:
+    return np.logical_or.reduce([np.asarray(column.array.isna()) for column in columns])
+
+
+def _sums_to_one(columns: list[np.ndarray]) -> bool:
+    """Whether a basis holds the constant, as ``cr`` and ``cc`` do."""
+    if len(columns) < 2:
+        return False
+    gap = np.abs(sum(columns) - 1)
+    return bool(np.isfinite(gap).any() and not (gap > _ROUNDING).any())

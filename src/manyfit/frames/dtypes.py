@@ -1,0 +1,132 @@
+"""One type for each kind of column, whichever library it came from; and dates as numbers."""
+
+import datetime
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from pandas.api.types import infer_dtype, is_object_dtype
+
+_TIMES = (datetime.date, datetime.timedelta, np.datetime64, np.timedelta64)
+_DAY = np.timedelta64(1, "D")
+
+
+def narrowed(values: pd.Series) -> pd.Series:
+    """Python objects as the numbers, booleans, dates or durations that they are. Text stays."""
+    if not is_object_dtype(values.dtype):
+        return values
+    match infer_dtype(values, skipna=True):
+        case "integer":
+            return values.convert_dtypes()
+        case "floating" | "mixed-integer-float" | "decimal" | "empty":
+            return pd.to_numeric(values)
+        case "boolean":
+            return values.astype("boolean")
+        case "date" | "datetime" | "datetime64":
+            return as_dates(values)
+        case "timedelta" | "timedelta64":
+            return pd.to_timedelta(values)
+        case "time":
+            return pd.to_timedelta(values.map(str, na_action="ignore"))
+        case "mixed" | "mixed-integer" if set(map(_is_number, values.dropna())) == {True}:
+            return values.astype("Float64")  # decimals among other numbers
+    return values
+
+
+def _is_number(value: Any) -> bool:
+    return pd.api.types.is_number(value) and not isinstance(value, bool | complex)
+
+
+def as_dates(values: pd.Series) -> pd.Series:
+    """From date objects or ISO text."""
+    try:
+        return pd.to_datetime(values, format="ISO8601")
+    except ValueError:  # a column has one time zone, so several offsets need a common one
+        return pd.to_datetime(values, format="ISO8601", utc=True)
+
+
+def is_time(value: Any) -> bool:
+    """Whether it is a date or a duration, or a column of them."""
+    dtype = getattr(value, "dtype", np.dtype(object))
+    return dtype.kind in "mM" or isinstance(dtype, pd.PeriodDtype) or isinstance(value, _TIMES)
+
+
+def in_days(value: Any) -> Any:
+    """Durations in days, and dates in days since 1970-01-01 UTC, as in R. Others are unchanged."""
+    if not is_time(value):
+        return value
+    if np.ndim(value) == 0:
+        return in_days(narrowed(pd.Series([value]))).iloc[0]
+    times = pd.Series(value, copy=False)
+    if isinstance(times.dtype, pd.PeriodDtype):
+        times = times.dt.to_timestamp()
+    if times.dtype.kind == "m":
+        return pd.Series(times.to_numpy() / _DAY, times.index)
+    instants = times.dt.tz_convert(None) if times.dt.tz else times
+    return pd.Series((instants.to_numpy() - np.datetime64(0, "D")) / _DAY, times.index)
+
+
+def as_factor(values: pd.Series) -> pd.Series:
+    """A categorical with only the levels that occur: in their declared order, else sorted."""
+    codes: np.ndarray
+    if not isinstance(values.dtype, pd.CategoricalDtype):
+        codes, levels = pd.factorize(values, sort=True)
+    else:
+        codes, levels = values.cat.codes.to_numpy(), values.cat.categories
+        seen = np.zeros(len(levels) + 1, bool)
+        seen[codes] = True
+        if seen[:-1].all():
+            return values
+        codes, levels = np.append(np.cumsum(seen[:-1]) - 1, -1)[codes], levels[seen[:-1]]
+    return pd.Series(pd.Categorical.from_codes(codes, levels, validate=False), index=values.index)
+
+
+def decoded(values: pd.Series) -> pd.Series:
+    """A categorical's labels as a plain column."""
+    if not isinstance(values.dtype, pd.CategoricalDtype):
+        return values
+    labels = values.cat.categories.array.take(values.cat.codes.to_numpy(), allow_fill=True)
+    return narrowed(pd.Series(labels, values.index))
+
+
+def conformed(values: pd.Series, dtype: Any) -> pd.Series:
+    """New rows with the ``dtype`` of the fitted ones, so that a term means the same on both.
+
+    A label that ``dtype`` lacks becomes a further category, if it needs no place in an order.
+    """
+    if values.dtype == dtype and not isinstance(dtype, pd.CategoricalDtype):
+        return values
+    if isinstance(dtype, pd.CategoricalDtype):
+        return _recoded(as_factor(values), dtype)
+    if values.isna().all():
+        return pd.Series(index=values.index, dtype=float if dtype.kind in "biu" else dtype)
+    values = decoded(values)
+    numbers = values.dtype.kind in "biuf"
+    if is_time(pd.Series(dtype=dtype)):
+        if numbers:
+            raise ValueError("dates or durations are needed, not plain numbers")
+        return pd.to_timedelta(values) if dtype.kind == "m" else _in_zone(values, dtype)
+    if dtype.kind in "biuf" and not numbers:
+        raise ValueError("real numbers are needed")
+    if dtype.kind == "b":
+        return values.astype("boolean")
+    return values
+
+
+def _in_zone(values: pd.Series, dtype: Any) -> pd.Series:
+    if isinstance(values.dtype, pd.PeriodDtype):
+        values = values.dt.to_timestamp()
+    dates, zone = as_dates(values), getattr(dtype, "tz", None)
+    dates = dates.dt.tz_convert(zone) if dates.dt.tz else dates.dt.tz_localize(zone)
+    return dates.astype(dtype) if isinstance(dtype, pd.PeriodDtype) else dates
+
+
+def _recoded(values: pd.Series, dtype: pd.CategoricalDtype) -> pd.Series:
+    known, seen = dtype.categories, pd.Series(values.cat.categories)
+    seen = seen.astype(str) if known.inferred_type == "string" else conformed(seen, known.dtype)
+    unseen = seen[~seen.isin(known)].drop_duplicates()
+    if len(unseen) and dtype.ordered:
+        raise ValueError(f"{unseen.tolist()[0]!r} has no place in the order of its categories")
+    labels = known.append(pd.Index(unseen)) if len(unseen) else known
+    codes = np.append(labels.get_indexer(pd.Index(seen)), -1)[values.cat.codes.to_numpy()]
+    return pd.Series(pd.Categorical.from_codes(codes, labels, dtype.ordered), values.index)
