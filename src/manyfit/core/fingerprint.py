@@ -6,10 +6,11 @@ independent steps play no part in it.
 
 import hashlib
 import itertools
+import os
 import re
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
@@ -81,6 +82,8 @@ class _Reader:
         self.outside: list[Any] = []
         self.nested = False
         self._programs: dict[int, str] = {}
+        loaded = (sys.modules[name] for name in LIBRARIES if name in sys.modules)
+        self._libraries = tuple(folder + os.sep for each in loaded for folder in each.__path__)
 
     def describe(self, item: Any) -> Any:
         if isinstance(item, Jaxpr | ClosedJaxpr):
@@ -117,8 +120,8 @@ class _Reader:
             known[variable] = i, str(variable.aval)
         for variable, value in zip(jaxpr.constvars, getattr(program, "consts", ()), strict=False):
             known[variable] = self._constant(value), str(variable.aval)
-        file = Path(jaxpr.debug_info.func_filename or "")
-        self.nested |= bool(file.name) and LIBRARIES.isdisjoint(file.parts[-6:-1])
+        if file := jaxpr.debug_info.func_filename:
+            self.nested |= not file.startswith(self._libraries)
 
         def read(atom: Any) -> Any:
             literal = isinstance(atom, Literal)
@@ -130,8 +133,8 @@ class _Reader:
                 self.outside.append(step.params["callback"])
                 settings["callback"] = source_digest(step.params["callback"])
             inputs = map(read, step.invars)
-            stream = step.ctx.threefry_partitionable
-            digest = _hash(step.primitive.name, sorted(settings.items()), stream, *inputs)
+            context = self.describe(step.ctx)  # JAX's settings at that step
+            digest = _hash(step.primitive.name, sorted(settings.items()), context, *inputs)
             known.update((variable, (digest, i)) for i, variable in enumerate(step.outvars))
             if step.effects:
                 yield digest

@@ -37,7 +37,8 @@ def in_library(item: Any) -> bool:
 
 def referents(root: Any) -> Iterator[Any]:
     """Everything that can be reached from ``root``, short of the libraries' own insides."""
-    waiting, seen = [root], {}
+    waiting = [root]
+    seen: dict[int, tuple[int, Any]] = {}
     while waiting and len(seen) < _MOST_OBJECTS:
         item = waiting.pop()
         if isinstance(item, (*_PLAIN, float)):
