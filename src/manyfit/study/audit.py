@@ -88,10 +88,15 @@ def _recomputed(
         for span in _earliest(folder.estimated(whole, name), most):
             spans.setdefault(span, []).append(name)
     jobs = [Job(old.id, a, b, tuple(these), False, b - a) for (a, b), these in spans.items()]
-    if most > _SAMPLED:  # where only summaries were kept, they are all that can be compared
-        summed = (span for span in _earliest(folder.ranges(old), most) if span not in spans)
-        these = tuple(name for name in names if name in old.estimators)
-        jobs += [Job(old.id, a, b, these, True, 0) for a, b in summed if these]
+    # Where only summaries were kept, each set of estimators has had its own.
+    sets = [old, dataclasses.replace(old, estimators=setup.cell.estimators)]
+    summed = {
+        span
+        for cell in (sets if most > _SAMPLED else [])
+        for span in _earliest(folder.ranges(cell), most)
+        if not folder.holds(cell, *span)
+    }
+    jobs += [Job(old.id, *span, tuple(names), True, 0) for span in sorted(summed)]
 
     analyses = {name: setup.analyses[name] for name in names}
     setups = {old.id: dataclasses.replace(setup, analyses=analyses)}
@@ -101,8 +106,9 @@ def _recomputed(
                 name: _disagreement(folder.estimates_from(whole, name, job.first), fresh)
                 for name, fresh in done.estimates.items()
             }
-            if done.summary and (stored := folder.summary_from(old, job.first)):
-                found = _other_sums(stored, done.summary, job)
+            for cell in sets:
+                if done.summary and (stored := folder.summary_from(cell, job.first)):
+                    found |= _other_sums(stored, done.summary, job)
             yield {name: how for name, how in found.items() if how}
 
 
@@ -133,7 +139,7 @@ def _other_sums(stored: Summary, fresh: Summary, job: Job) -> dict[str, str | No
     found: dict[str, str | None] = {}
     for key in fresh.keys if stored.replications == fresh.replications else ():
         _, name, other, term = key
-        if not other and term != "iterations":
+        if name in stored.terms and not other and term != "iterations":
             old, new = (each.moment(key) or (0, 0, 0) for each in (stored, fresh))
             # A mean near zero is known only to the rounding of its terms, and likewise a spread.
             count, mean, squares = old

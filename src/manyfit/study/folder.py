@@ -192,11 +192,12 @@ class Folder:
         series, found = self._summaries(cell), [(0, 0)]
         for first in self._firsts(series):
             if found[-1][1] <= first < cell.replications and (stop := self._stop(series, first)):
-                cut = stop > cell.replications and self._holds(cell, first, cell.replications)
+                cut = stop > cell.replications and self.holds(cell, first, cell.replications)
                 found.append((first, cell.replications if cut else stop))
         return found[1:]
 
-    def _holds(self, cell: Cell, first: int, stop: int) -> bool:
+    def holds(self, cell: Cell, first: int, stop: int) -> bool:
+        """Whether every estimator's estimates are stored over a range within one slot."""
         start, chains = (
             first - first % cell.chunk,
             (self._estimates(cell, n) for n in cell.estimators),
@@ -231,6 +232,6 @@ class Folder:
 
     def chunks(self, cell: Cell) -> Chunks | None:
         ranges = self.ranges(cell)
-        if not (self.keep or all(self._holds(cell, *each) for each in ranges)):
+        if not (self.keep or all(self.holds(cell, *each) for each in ranges)):
             return None
         return lambda: (self._chunk(cell, *each) for each in ranges)
