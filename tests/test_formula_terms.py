@@ -69,6 +69,7 @@ GAPPY_TERMS = {
     "is_high(x)": lambda d: flag(d.x > 2, d.x),
     "I(x - np.median(x))": lambda d: d.x - d.x.median(),
     "x.fillna(0)": lambda d: d.x.fillna(0),
+    "np.where(np.isnan(x), z, x)": lambda d: d.x.fillna(d.z),
     "x.where(z < 1)": lambda d: d.x.where(d.z < 1),
     "f.shift(1)": lambda d: flag(d.f == "v", d.f).shift(1),
     "C(f.shift(1))": lambda d: flag(d.f == "v", d.f).shift(1),
@@ -171,6 +172,8 @@ def test_new_times_are_read_in_the_fitted_time_zone():
     noon = [19723 + 3 / 24, 12]
     for new in (["2024-01-01 12:00"], ["2024-01-01T03:00Z", "2024-01-01T04:00+01:00"], t[3:]):
         assert_allclose(encoder({"t": new})[0], [noon] * len(new), rtol=1e-14)
+    with pytest.raises(ValueError, match="'2024-01-01 12:00' has no time zone"):
+        encoder({"t": ["2024-01-01 12:00", "2024-01-01T03:00Z"]})
 
 
 def test_durations_and_arithmetic_on_dates(df):
@@ -217,7 +220,7 @@ def test_new_rows_take_the_fitted_categories_and_types(df):
     labels = ["high", "low"]
     for grade in (labels, pd.Categorical(labels), pd.Categorical(labels, labels, ordered=True)):
         assert_allclose(encoder({"grade": grade, "ok": [1, 0]})[0], [[1, 1, 2, 0], [1, 0, 0, 1]])
-    with pytest.raises(ValueError, match="'top' has no place in the order"):
+    with pytest.raises(ValueError, match="'top' is not one of the model's levels"):
         encoder({"grade": "top", "ok": True})
 
 

@@ -118,7 +118,7 @@ class Encoder:
         try:
             return conformed(column, dtype)
         except (ValueError, TypeError) as error:
-            reason = str(error).splitlines()[0].partition(". You might")[0].rstrip(".")
+            reason = str(error).splitlines()[0].partition(" You might")[0]  # pandas' options
             raise ValueError(
-                f"Column {name!r} of the new rows is unlike the one fitted ({dtype}): {reason}."
+                f"Column {name!r} of the new rows is unlike the one fitted ({dtype}): {reason}"
             ) from None

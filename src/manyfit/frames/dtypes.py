@@ -7,7 +7,10 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import infer_dtype, is_object_dtype
 
+from manyfit.core.checks import nearest
+
 _TIMES = (datetime.date, datetime.timedelta, np.datetime64, np.timedelta64)
+_ZONED = r"[T ]\d.*(?:Z|[+-][\d:]+)$"
 _DAY = np.timedelta64(1, "D")
 
 
@@ -42,7 +45,11 @@ def as_dates(values: pd.Series) -> pd.Series:
     try:
         return pd.to_datetime(values, format="ISO8601")
     except ValueError:  # a column has one time zone, so several offsets need a common one
-        return pd.to_datetime(values, format="ISO8601", utc=True)
+        instants = pd.to_datetime(values, format="ISO8601", utc=True)
+    text = values[instants.notna()].astype(str)
+    if len(local := text[~text.str.contains(_ZONED)]):
+        raise ValueError(f"{local.iloc[0]!r} has no time zone, but others in its column have one.")
+    return instants
 
 
 def is_time(value: Any) -> bool:
@@ -104,10 +111,10 @@ def conformed(values: pd.Series, dtype: Any) -> pd.Series:
     numbers = values.dtype.kind in "biuf"
     if is_time(pd.Series(dtype=dtype)):
         if numbers:
-            raise ValueError("dates or durations are needed, not plain numbers")
+            raise ValueError("dates or durations are needed, not plain numbers.")
         return pd.to_timedelta(values) if dtype.kind == "m" else _in_zone(values, dtype)
     if dtype.kind in "biuf" and not numbers:
-        raise ValueError("real numbers are needed")
+        raise ValueError("real numbers are needed.")
     if dtype.kind == "b":
         return values.astype("boolean")
     return values
@@ -126,7 +133,9 @@ def _recoded(values: pd.Series, dtype: pd.CategoricalDtype) -> pd.Series:
     seen = seen.astype(str) if known.inferred_type == "string" else conformed(seen, known.dtype)
     unseen = seen[~seen.isin(known)].drop_duplicates()
     if len(unseen) and dtype.ordered:
-        raise ValueError(f"{unseen.tolist()[0]!r} has no place in the order of its categories")
+        label = unseen.tolist()[0]
+        hint = nearest(label, map(str, known))
+        raise ValueError(f"{label!r} is not one of the model's levels, which are ordered.{hint}")
     labels = known.append(pd.Index(unseen)) if len(unseen) else known
     codes = np.append(labels.get_indexer(pd.Index(seen)), -1)[values.cat.codes.to_numpy()]
     return pd.Series(pd.Categorical.from_codes(codes, labels, dtype.ordered), values.index)

@@ -66,6 +66,11 @@ class _Run:
             value = self._call(step, operands)
         elif step.kind in ("gap-aware", "opaque"):
             value, gaps = self._across_rows(step, _safe_types(step, operands), gaps)
+        elif gaps is not None and step.code.startswith("np.where("):
+            # Only its condition and the chosen value matter, so it can fill a gap.
+            chosen = self._call(step, _as_numbers(step, operands), self.gaps.get(step.varying[0]))
+            value = _table(chosen, self.size)
+            gaps &= _has_nan(value)
         else:
             value = self._call(step, _as_numbers(step, operands), gaps)
         self.store(step.name, value, gaps)
