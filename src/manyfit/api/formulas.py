@@ -79,7 +79,7 @@ def fit_frame(estimator: Estimator, frame: ModelFrame, options: dict[str, Any]) 
     n, terms = len(frame.rows), frame.encoder.terms
     with engine_settings():
         estimator, response, y = adapt(estimator, frame, n)
-        if n <= len(terms) and not enough_rows(estimator, len(terms), len(terms)):
+        if n < len(terms) + estimator.spare_rows and not enough_rows(estimator, n, len(terms)):
             raise ValueError(
                 f"The data have {too_few(n, len(terms))}, and {frame.dropped:,} with missing "
                 "values. Use fewer terms or more rows."

@@ -101,7 +101,7 @@ class MLE(Estimator):
         )
         params, before, settled, steps = _climb(lambda at: self._terms(at, fixed), start, status)
         # A Newton step polishes the answer, and its derivative is that of the exact maximum.
-        params += dot(before, jax.grad(loglik)(params))
+        params += jnp.where(settled, dot(before, jax.grad(loglik)(params)), 0)
         cov, definite = invert(-jax.hessian(loglik)(params))
         # Near a true maximum so short a step leaves the curvature alone. On a slope that runs off
         # to infinity it never does.

@@ -119,7 +119,11 @@ class Described(NamedTuple):
         if self.measures.get("unique") == 0:
             notes.append(f"The estimate is not unique: {Status.NOT_UNIQUE.explanation}.")
         if not notes and np.isnan(self.columns["std_error"]).all():
-            notes.append("There are no standard errors. manyfit.bootstrap can give them.")
+            tied = self.measures.get("scale") == 0
+            why = (
+                "Most rows lie exactly on the fit." if tied else "manyfit.bootstrap can give them."
+            )
+            notes.append(f"There are no standard errors. {why}")
         return notes
 
 
