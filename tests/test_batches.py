@@ -4,11 +4,11 @@ import sys
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 
-import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from compiling import compilations
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from threadpoolctl import threadpool_info, threadpool_limits
@@ -103,15 +103,13 @@ def test_a_shared_design_gives_the_fits_of_its_copies():
 
 
 def test_a_new_batch_size_or_prior_compiles_nothing():
-    class Counted(mf.BWLS):
-        @chex.assert_max_traces(n=1)
-        def solve(self, work):
-            return super().solve(work)
-
-    slopes = set()
+    slopes, compiled = set(), []
     for count, df, scale in [(1, 4, 1), (70, 2.5, 0.3), (3000, np.inf, np.float32(2))]:
-        fit = mf.fit(Counted("gamma", prior_df=df, prior_scale=scale), X[:count], Y[:count])
+        with compilations() as seen:
+            fit = mf.fit(mf.BWLS("gamma", prior_df=df, prior_scale=scale), X[:count], Y[:count])
         slopes.add(fit.coef[0, 1])
+        compiled.append(len(seen))
+    assert compiled[1:] == [0, 0]
     assert len(slopes) == 3
 
 

@@ -3,13 +3,13 @@
 import random
 import subprocess
 import sys
-from contextlib import contextmanager
 from functools import partial
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from compiling import compilations
 
 import manyfit as mf
 from manyfit.core import randomness
@@ -27,18 +27,6 @@ SCALE = 1.0
 @pytest.fixture
 def set_scale(monkeypatch):
     return partial(monkeypatch.setitem, globals(), "SCALE")
-
-
-@contextmanager
-def compilations():
-    seen = []
-
-    def note(event, *_, **__):
-        seen.extend([event] * event.endswith("backend_compile_duration"))
-
-    jax.monitoring.register_event_duration_secs_listener(note)
-    yield seen
-    jax.monitoring.unregister_event_duration_listener(note)
 
 
 def scaled(value):
@@ -116,7 +104,9 @@ def test_an_edit_reaches_a_subclass_and_an_equal_one_compiles_nothing(set_scale,
 
     assert coef(Scaled()) == 8.5
     set_scale(2.0)
-    assert coef(Scaled()) == 17
+    with compilations() as seen:
+        assert coef(Scaled()) == 17
+    assert seen
 
     class Anew(mf.OLS):
         def solve(self, work):

@@ -70,10 +70,12 @@ def changed_code(old: Cell, setup: Setup, folder: Folder) -> list[str]:
         unknown = Verdict.UNKNOWN in (scenario, *verdicts.values())
         most = _MOST_RECOMPUTED if unknown else _SAMPLED
         found = next(filter(None, _recomputed(old, setup, folder, names, most)), {})
+    doubted = scenario is Verdict.UNKNOWN and mentions(old.scenario, "code")
+    release = "this release of manyfit" + (", or the scenario's code," if doubted else "")
     return [
         f"the code behind estimators.{name} has changed:{where} {how}"
-        if mentions([old.scenario, held[name]], "code")
-        else f"this release of manyfit has other results for estimators.{name}:{where} {how}"
+        if mentions(held[name], "code") or verdicts[name] is Verdict.EDITED
+        else f"{release} has other results for estimators.{name}:{where} {how}"
         for name, how in found.items()
     ]
 
