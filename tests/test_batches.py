@@ -195,7 +195,7 @@ def test_later_questions_are_not_answered_from_changed_arrays():
     small, large = Y[0].copy(), np.tile(Y, (5, 1))
     few, many = mf.fit(mf.WLS("gamma", "inverse"), X[0, :, :1], small), mf.fit(GAMMA, X[0], large)
     small[:], large[:] = 1, 1
-    np.testing.assert_allclose(few.weights, np.mean(1 / Y[0]) ** -2)
+    np.testing.assert_allclose(few.weights, np.mean(Y[0]) ** 2)
     with pytest.raises(ValueError, match="have been changed"):
         _ = many.weights
 

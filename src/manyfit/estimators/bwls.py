@@ -4,6 +4,7 @@ from dataclasses import KW_ONLY
 from functools import partial
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -78,7 +79,7 @@ def bayes_pilot(work: Workspace, estimator: BWLS) -> tuple[Linearised, Equations
     if estimator.model.family.discrete:  # their centred equations minimise nothing
         return at, maximum
     better = _has_lower_criterion(work, estimator, at, eta)
-    solved = Equations(*map(partial(jnp.where, better), least_squares, maximum))
+    solved = jax.tree.map(partial(jnp.where, better), least_squares, maximum)
     return at.moved_to(work, jnp.where(better, coef, at.coef)), solved
 
 
