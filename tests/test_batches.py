@@ -16,7 +16,11 @@ from threadpoolctl import threadpool_info, threadpool_limits
 import manyfit as mf
 from manyfit.batch import engine
 from manyfit.batch.layout import Layout, layout_for
+from manyfit.batch.workarounds.lapack import GuardedCpu, LapackGuard
 from manyfit.benchmark.workload import workload
+from manyfit.numerics import kernels
+from manyfit.numerics.kernels.gpu import Gpu
+from manyfit.numerics.kernels.plain import Plain
 
 GAMMA = mf.IWLS("gamma")
 X, Y = workload("gamma", 3000, 20, 3)
@@ -241,7 +245,7 @@ def test_compiled_programs_are_dropped_before_they_exhaust_the_memory_maps(tmp_p
     script = """
 import sys, numpy as np, manyfit as mf
 from pathlib import Path
-from manyfit.core import programs
+from manyfit.batch.workarounds import programs
 maps = lambda: len(Path("/proc/self/maps").read_text().splitlines())
 def fit(n):
     assert np.allclose(mf.fit(mf.OLS(), np.vander(np.arange(n), 2), np.ones((99, n))).coef, [0, 1])
@@ -265,17 +269,24 @@ def test_many_columns_agree_with_numpy(n, p, shared):
     np.testing.assert_allclose(fit.coef, expected[..., 0], atol=1e-12)
 
 
+class PlainOnCpu(LapackGuard, Plain):
+    pass
+
+
+class GpuOnCpu(LapackGuard, Gpu):
+    pass
+
+
 @pytest.mark.parametrize("p", [3, 26])
-def test_the_arithmetic_and_layout_chosen_for_gpus_give_the_same_fits(monkeypatch, p):
+@pytest.mark.parametrize("kernel", [GpuOnCpu(), GuardedCpu()], ids=["gpu", "cpu"])
+def test_each_kind_of_hardware_gets_the_fits_of_the_plain_kernels(monkeypatch, kernel, p):
     x, y = workload("gamma", 40, 99, p)
-    expected = mf.fit(GAMMA, x, y)
+    with kernels.using(PlainOnCpu()):
+        expected = mf.fit(GAMMA, x, y)
 
-    class Uncached(mf.IWLS):
-        pass
-
-    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
     monkeypatch.setattr(engine, "layout_for", lambda *_: Layout(16, 1, True))
     with jax.enable_x64(True):
         x, y = jnp.asarray(x), jnp.asarray(y)
-    fit = mf.fit(Uncached("gamma"), x, y, on_device=True)
+    with kernels.using(kernel):
+        fit = mf.fit(GAMMA, x, y, on_device=True)
     np.testing.assert_allclose([fit.coef, fit.se], [expected.coef, expected.se], atol=1e-12)

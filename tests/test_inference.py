@@ -8,10 +8,8 @@ from statsmodels.stats.stattools import durbin_watson
 
 import manyfit as mf
 from manyfit import inference
-from manyfit.estimators.catalogue import METHODS, method_class
-from manyfit.inference import distributions
 from manyfit.inference.hypotheses import restrictions
-from manyfit.inference.kinds import Kind, kind_of
+from manyfit.numerics import distributions
 
 FRAME = mf.datasets.stack_loss()
 FORMULA = "stack_loss ~ air_flow + water_temp + acid_conc"
@@ -220,14 +218,10 @@ def test_distribution_functions_match_scipy():
 @pytest.mark.parametrize(
     ("estimator", "statistic", "message"),
     [
-        (mf.Ridge(), inference.leverage, "shrinks"),
-        (mf.Ridge(), inference.aic, "shrinks"),
-        (mf.Robust(), inference.loglik, "own residuals"),
-        (
-            mf.WLS("gamma", "identity"),
-            lambda fitted: inference.covariance(fitted, "hc0"),
-            "pairs bootstrap",
-        ),
+        (mf.WeightedRidge(), inference.leverage, "shrinks"),
+        (mf.Liu("gamma"), inference.aic, "shrinks"),
+        (mf.Robust(), inference.loglik, "no likelihood"),
+        (mf.ResidualWLS(), lambda fitted: inference.covariance(fitted, "hc0"), "pairs bootstrap"),
         (mf.IWLS("poisson", quasi=True), inference.loglik, "quasi-likelihood"),
         (mf.Calibration("gaussian", error_cov=0.1), inference.r2, "measurement error"),
         (mf.OLS(), inference.gamma_shape, "gamma"),
@@ -241,11 +235,6 @@ def test_what_would_not_be_valid_is_refused(estimator, statistic, message):
 
     with pytest.raises(inference.Unavailable, match=message):
         jax.eval_shape(attempt, np.zeros(4, np.float32))
-
-
-def test_every_method_in_the_catalogue_is_of_a_known_kind():
-    for method in METHODS.keys() - {"wls"}:
-        assert kind_of(object.__new__(method_class(method))) is not Kind.OTHER, method
 
 
 TERMS = ("Intercept", "a", "a:b", "I(a - 1)", "C(g, k=2)[T.x]", "C(g, k=2)[T.y]")

@@ -8,7 +8,7 @@ from reference import assert_matches, cases, glm_estimator
 
 import manyfit as mf
 from manyfit import inference
-from manyfit.estimators.bayes import group_codes
+from manyfit.estimators.bayes.base import group_codes
 
 FIT_KEYS = {"status", "coef", "se", "dispersion", "deviance", "df_resid", "sigma"}
 FIT_KEYS |= {"theta", "se_theta"}

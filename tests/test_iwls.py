@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from scipy import optimize, special
 
 import manyfit as mf
-from manyfit.models import links
+from manyfit.families import links
 
 N = 40
 PROBIT = links.LINKS["probit"]

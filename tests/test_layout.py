@@ -4,9 +4,15 @@ from pathlib import Path
 import manyfit
 
 LAYERS = [
-    "core", "models", "estimators", "inference", "scenarios", "batch",
+    "core", "numerics", "solve", "families", "estimators", "inference", "scenarios", "batch",
     "benchmark", "study", "frames", "datasets", "report", "api", "cli",
 ]  # fmt: skip
+# Code that a user calls within their own JAX program has no batch around it, and must send for one.
+ENTRANCES = [
+    "estimators/contract.py imports batch",
+    "estimators/fitted.py imports batch",
+    "numerics/kernels/__init__.py imports batch",
+]
 
 
 def test_imports_point_only_to_earlier_layers():
@@ -23,5 +29,5 @@ def test_imports_point_only_to_earlier_layers():
                 names = [alias.name for alias in node.names]
             for package, target, *_ in (name.split(".") for name in names if "." in name):
                 if package == "manyfit" and target in LAYERS[layer + 1 :]:
-                    wrong.append(f"{path.relative_to(root)} imports {target}")
-    assert not wrong
+                    wrong.append(f"{path.relative_to(root).as_posix()} imports {target}")
+    assert sorted(wrong) == ENTRANCES

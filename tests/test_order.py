@@ -1,7 +1,7 @@
 import jax
 import numpy as np
 
-from manyfit.core.order import median, order_statistic, weighted_rank
+from manyfit.numerics.order import median, order_statistic, weighted_rank
 
 
 def samples(dtype):

@@ -4,11 +4,11 @@ import pytest
 from scipy import stats
 
 import manyfit as mf
-from manyfit.core.loop import Solver
-from manyfit.core.workspace import Workspace
 from manyfit.inference import Fitted
+from manyfit.inference.resampling.schemes import Pairs, Wild
 from manyfit.scenarios import analyses
-from manyfit.scenarios.resamples import Pairs, Wild
+from manyfit.solve.passes import Solver
+from manyfit.solve.workspace import Workspace
 
 RNG = np.random.default_rng(0)
 N = 30

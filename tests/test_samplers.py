@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 from scipy import special, stats
 
-from manyfit.core import numerics
+from manyfit.numerics import elementary as numerics
 from manyfit.scenarios import samplers
 
 SIZE = 100_000

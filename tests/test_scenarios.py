@@ -6,7 +6,7 @@ import pytest
 from scipy import stats
 
 from manyfit import scenarios as s
-from manyfit.core.estimator import cast
+from manyfit.core.value import cast
 
 N = 20_000
 LAG = abs(np.subtract.outer(range(3), range(3)))

@@ -8,8 +8,8 @@ from numpy.testing import assert_allclose
 from padded import sample
 
 import manyfit as mf
-from manyfit.core.loop import Solver
-from manyfit.core.workspace import Workspace
+from manyfit.solve.passes import Solver
+from manyfit.solve.workspace import Workspace
 
 
 class Halved(mf.Shrinkage):

@@ -12,12 +12,12 @@ import pytest
 from compiling import compilations
 
 import manyfit as mf
+from manyfit.batch.code.fingerprint import fingerprint
+from manyfit.batch.code.identity import holds_code
+from manyfit.batch.code.source import source_digest
 from manyfit.core import randomness
-from manyfit.core.code import holds_code
-from manyfit.core.fingerprint import fingerprint
-from manyfit.core.source import source_digest
-from manyfit.models.families import FAMILIES
-from manyfit.models.links import LINKS
+from manyfit.families.base import FAMILIES
+from manyfit.families.links import LINKS
 from manyfit.scenarios import Regression
 
 X, Y = np.ones((16, 1)), np.arange(1.0, 17)
@@ -81,8 +81,8 @@ def test_the_fingerprint_sees_every_element_of_a_constant():
 def test_the_digests_are_the_same_in_another_process():
     code = """
 import jax, numpy as np
-from manyfit.core.fingerprint import fingerprint
-from manyfit.core.source import source_digest
+from manyfit.batch.code.fingerprint import fingerprint
+from manyfit.batch.code.source import source_digest
 def f(x):
     z = jax.lax.scan(lambda c, v: (c + jax.nn.relu(v), v), 0.0, x * np.arange(3))[0]
     return {"z": z + jax.random.gamma(jax.random.key(1), 2.0), "in": "a" in {"a", "b", "c"}}
@@ -94,7 +94,14 @@ found = fingerprint(f, np.ones(3, np.float32))[0].digest + source_digest(f)
 
 
 def test_built_in_estimators_are_not_taken_for_a_users_code():
-    assert not holds_code([*FAMILIES.values(), *LINKS.values(), mf.BIWLS("gamma"), Regression([1])])
+    assert not holds_code(
+        [
+            *(family() for family in FAMILIES.values()),
+            *LINKS.values(),
+            mf.BIWLS("gamma"),
+            Regression([1]),
+        ]
+    )
 
 
 @pytest.mark.parametrize("pure", [False, True])

@@ -2,7 +2,7 @@
 
 import lazy_loader
 
-from manyfit.core.forking import watch_for_forks
+from manyfit.batch.workarounds.forking import watch_for_forks
 
 __version__ = "0.2.0"
 

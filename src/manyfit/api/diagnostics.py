@@ -9,9 +9,9 @@ from manyfit import inference
 from manyfit.api.inference import Inference
 from manyfit.core.checks import check_count
 from manyfit.core.limits import MOST_BINS, MOST_RESAMPLES
-from manyfit.estimators.bayes import group_codes
-from manyfit.inference.distributions import Test
-from manyfit.scenarios import analyses
+from manyfit.estimators.bayes.base import group_codes
+from manyfit.inference.resampling import analyses
+from manyfit.inference.wald import Test
 
 
 class Diagnostics(Inference):

@@ -9,16 +9,17 @@ import jax
 
 from manyfit.api.labels import Labels
 from manyfit.batch.arrays import batch_size
+from manyfit.batch.code.identity import withdrawn
+from manyfit.batch.direct import code_of
 from manyfit.batch.fitting import fit_batch
 from manyfit.batch.layout import engine_settings
 from manyfit.batch.snapshot import Snapshot, with_own_settings
 from manyfit.batch.statistics import map_statistic
-from manyfit.core.code import withdrawn
 from manyfit.core.data import Fit
-from manyfit.core.estimator import Estimator, code_of
 from manyfit.core.indexes import axes_of, shared_index
 from manyfit.core.status import Status
-from manyfit.inference.fitted import Missing
+from manyfit.estimators.contract import Estimator
+from manyfit.estimators.fitted import Missing
 
 
 def refuse_changed_code(*_: Any, **__: Any) -> NoReturn:

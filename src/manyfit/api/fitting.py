@@ -5,12 +5,13 @@ from typing import TYPE_CHECKING, Any, overload
 
 from manyfit.api.result import Result, warn_of_failures
 from manyfit.batch.arrays import batch_size, checked
+from manyfit.batch.direct import per_row
 from manyfit.batch.fitting import check_options, fit_batch, ready
 from manyfit.batch.layout import engine_settings
 from manyfit.batch.snapshot import Snapshot
 from manyfit.core.data import Data
-from manyfit.core.estimator import Estimator, per_row
 from manyfit.core.indexes import axes_of, index_of, shared_index
+from manyfit.estimators.contract import Estimator
 
 if TYPE_CHECKING:
     import pandas as pd

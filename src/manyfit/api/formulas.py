@@ -12,13 +12,12 @@ from manyfit.batch.fitting import fit_batch, ready
 from manyfit.batch.layout import engine_settings
 from manyfit.batch.snapshot import Snapshot
 from manyfit.core.data import Data
-from manyfit.core.estimator import Estimator
 from manyfit.core.status import Status
 from manyfit.core.text import printable
+from manyfit.estimators.contract import Estimator
 from manyfit.frames.causes import explain, too_few
 from manyfit.frames.expressions import caller_namespace
 from manyfit.frames.model import ModelFrame
-from manyfit.models.families import Binomial
 
 
 def model_frame(
@@ -39,31 +38,21 @@ def model_frame(
         caller_namespace() if namespace is None else namespace,
         weights=weights,
         offset=offset,
-        groups=row_labels(estimator),
+        groups=estimator.row_labels,
         by=[] if by is None else list(dict.fromkeys(map(str, names))),
     )
 
 
-def row_labels(estimator: Estimator) -> Any:
-    """The estimator's ``groups``, if they are a column's name or a label for each row."""
-    groups = getattr(estimator, "groups", None)
-    return None if isinstance(groups, str) and groups in ("pooled", "data") else groups
-
-
-def family_of(estimator: Estimator) -> Any:
-    return getattr(getattr(estimator, "model", None), "family", None)
-
-
 def adapt(estimator: Estimator, frame: ModelFrame, n: int) -> tuple[Estimator, str, np.ndarray]:
     """The estimator, checked, with its settings as arrays need them; and its named response."""
-    if row_labels(estimator) is not None:
+    if estimator.row_labels is not None:
         estimator = estimator.replace(groups="data")
-    if hasattr(estimator, "for_terms"):
-        estimator = estimator.for_terms(frame.encoder.terms)
+    estimator = estimator.for_terms(frame.encoder.terms)
     p = len(frame.encoder.columns)
     shape = (max(n, 2 * p + 10), p)  # too few rows is a fault of the data, which is judged apart
     ready(estimator, Data(np.broadcast_to(0.0, shape), np.broadcast_to(0.0, shape[:1])))
-    return estimator, *frame.outcome(isinstance(family_of(estimator), Binomial))
+    model = estimator.model
+    return estimator, *frame.outcome(model is not None and model.family.proportion)
 
 
 def enough_rows(estimator: Estimator, n: int, p: int) -> bool:
@@ -88,7 +77,7 @@ def fit_frame(estimator: Estimator, frame: ModelFrame, options: dict[str, Any]) 
         fitted = fit_batch(estimator, data, with_cov=True, **options)
         status, cause = Status(int(fitted.status[0])), None
         if status != Status.OK:
-            cause = explain(frame, y, np.arange(n), status, family_of(estimator))
+            cause = explain(frame, y, np.arange(n), status, estimator)
         rows = frame.rows.positions
         labels = Labels(terms, response, frame.dropped, rows, frame.encoder, frame.formula, cause)
         result = Result(estimator, Snapshot(data), fitted, options, labels)

@@ -10,18 +10,18 @@ import jax
 import numpy as np
 import pandas as pd
 
-from manyfit.api.formulas import adapt, enough_rows, family_of
+from manyfit.api.formulas import adapt, enough_rows
 from manyfit.api.result import FitWarning, warn_of_failures
 from manyfit.batch.fitting import fit_batch, ready
 from manyfit.batch.layout import cores, engine_settings
+from manyfit.core.checks import check_level
 from manyfit.core.data import Data, Fit
-from manyfit.core.estimator import Estimator
 from manyfit.core.limits import check_memory
 from manyfit.core.status import Status
+from manyfit.estimators.contract import Estimator
 from manyfit.frames.causes import explain, lacking_levels, too_few
 from manyfit.frames.groups import Chunk, chunks
 from manyfit.frames.model import ModelFrame
-from manyfit.inference.distributions import check_level
 from manyfit.report.summary import coefficient_columns, tidy_frame
 
 T = TypeVar("T")
@@ -60,10 +60,11 @@ def fit_groups(
             fitted = fit_batch(*ready(estimator, data), **options)
             status[groups] = fitted.status
             fits.append((groups, fitted))
-        family = family_of(estimator)
     for group in np.flatnonzero(status).tolist():
         if group not in causes:
-            causes[group] = explain(frame, y, grouping.rows(group), Status(status[group]), family)
+            causes[group] = explain(
+                frame, y, grouping.rows(group), Status(status[group]), estimator
+            )
 
     table = _table(estimator, frame, _assemble(fits, len(status), p), status, causes, level)
     table.attrs["dropped"] = frame.dropped

@@ -9,15 +9,15 @@ from manyfit import inference
 from manyfit.api.estimates import Estimates
 from manyfit.batch.arrays import as_numbers
 from manyfit.batch.transfer import Numbers
-from manyfit.core.checks import check_choice
+from manyfit.core.checks import check_choice, check_level
 from manyfit.core.indexes import check_column_order, index_of, shared_index
 from manyfit.core.limits import check_memory
+from manyfit.families.gamma import Shape
 from manyfit.inference.covariance import COVARIANCES
-from manyfit.inference.distributions import Test, check_level
 from manyfit.inference.hypotheses import restrictions
-from manyfit.inference.likelihood import Shape
 from manyfit.inference.overview import MEASURES, overview
 from manyfit.inference.prediction import Prediction
+from manyfit.inference.wald import Test
 from manyfit.report.summary import coefficient_columns
 
 

@@ -13,20 +13,18 @@ from manyfit.api.fitting import fit as fit_arguments
 from manyfit.api.result import Result, count_failures, warn_of_failures
 from manyfit.batch.layout import engine_settings
 from manyfit.batch.resampling import code_digests, map_resamples
-from manyfit.core.checks import check_choice, check_count, choose
+from manyfit.core.checks import check_choice, check_count, check_level, choose
 from manyfit.core.data import Fit
-from manyfit.core.estimator import Estimator
 from manyfit.core.limits import MOST_RESAMPLES
 from manyfit.core.status import Status
 from manyfit.core.value import Value
-from manyfit.inference import resampled
-from manyfit.inference.distributions import Test, check_level
-from manyfit.inference.fitted import Fitted
+from manyfit.estimators.contract import Estimator
+from manyfit.estimators.fitted import Fitted
 from manyfit.inference.hypotheses import columns_of
-from manyfit.report.summary import tidy_frame
-from manyfit.scenarios.analyses import coefficients, limiting_coefficients
-from manyfit.scenarios.evidence import Evidence
-from manyfit.scenarios.resamples import (
+from manyfit.inference.resampling import summaries
+from manyfit.inference.resampling.analyses import coefficients, limiting_coefficients
+from manyfit.inference.resampling.evidence import Evidence
+from manyfit.inference.resampling.schemes import (
     BOOTSTRAPS,
     MOST_JACKKNIFE_GROUPS,
     Jackknife,
@@ -35,6 +33,8 @@ from manyfit.scenarios.resamples import (
     Permutation,
     Resampling,
 )
+from manyfit.inference.wald import Test
+from manyfit.report.summary import tidy_frame
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -111,11 +111,11 @@ class Bootstrap:
 
     @cached_property
     def se(self) -> np.ndarray:
-        return resampled.spread(self._resamples)
+        return summaries.spread(self._resamples)
 
     @cached_property
     def bias(self) -> np.ndarray:
-        return resampled.centred(self._resamples)[0] - self.estimate
+        return summaries.centred(self._resamples)[0] - self.estimate
 
     @cached_property
     def _acceleration(self) -> np.ndarray:
@@ -125,15 +125,15 @@ class Bootstrap:
         left_out = self._jackknife(groups)
         count = n if data.weights is None else np.sum(np.asarray(data.weights) > 0, -1)[..., None]
         real = np.arange(len(groups)) < count
-        return resampled.acceleration(
+        return summaries.acceleration(
             np.moveaxis(np.where(real[..., None], left_out, np.nan), -2, 0)
         )
 
     def conf_int(self, level: float = 0.95, interval: str = "bca") -> np.ndarray:
         """``(..., p, 2)``: the lower and upper limits. ``interval`` is "bca" or "percentile"."""
-        check_choice("interval", interval, resampled.INTERVALS)
+        check_choice("interval", interval, summaries.INTERVALS)
         level, skew = check_level(level), self._acceleration if interval == "bca" else None
-        limits = resampled.limits(self.estimate, self._ranked, level, interval, skew)
+        limits = summaries.limits(self.estimate, self._ranked, level, interval, skew)
         return np.moveaxis(limits, 0, -1)
 
     def tidy(self, level: float = 0.95, interval: str = "bca") -> "pd.DataFrame":

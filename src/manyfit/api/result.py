@@ -7,9 +7,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from manyfit.api.diagnostics import Diagnostics
-from manyfit.core.checks import check_choice
+from manyfit.core.checks import check_choice, check_level
 from manyfit.core.status import Status
-from manyfit.inference.distributions import check_level
 from manyfit.inference.overview import plot_data
 from manyfit.report import summary
 from manyfit.report.fit_plots import PANELS, diagnostic_figure

@@ -12,14 +12,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from manyfit.batch.code.identity import Code, Pinned, holds_code, identify, pin, unpinned
 from manyfit.batch.layout import Layout, cores, devices, engine_settings, layout_for
 from manyfit.batch.transfer import DeviceOutputs, HostOutputs, Numbers, Stager, Window, indexer
-from manyfit.core.code import Code, Pinned, holds_code, identify, pin, unpinned
-from manyfit.core.lapack import safe_vmap
-from manyfit.core.loop import Solver
-from manyfit.core.programs import make_room
-from manyfit.core.status import DEFERRED, DOUBTFUL
+from manyfit.batch.workarounds.programs import make_room
 from manyfit.core.value import Value
+from manyfit.numerics import kernels
+from manyfit.solve.passes import DEFERRED, DOUBTFUL, Solver, most_urgent
 
 
 class Task(Value):
@@ -86,7 +85,7 @@ def map_rows(
     pinned = pin(task, code_in(task, rows) if code is None else code)
     count = len(jax.tree.leaves(rows)[0])
     input_bytes = sum(leaf.nbytes for leaf in jax.tree.leaves(rows)) // count
-    places = devices()
+    places, chosen = devices(), kernels.current()
     workers = threads or worker_count()
     outputs = DeviceOutputs(count) if on_device else HostOutputs(count)
     codes = np.zeros(count, np.int8)
@@ -104,7 +103,7 @@ def map_rows(
         def work(worker: int, queue: Iterator[Any]) -> None:
             device = places[worker % len(places)]
             stager = Stager(rows, layout, precision, device)
-            with engine_settings():
+            with engine_settings(chosen):
                 placed = stager.place(pinned)
                 for part in queue:
                     used = np.int32(-(-len(part) // layout.tile))
@@ -149,11 +148,9 @@ def _share_out(work: Callable[[int, Iterator[Any]], None], items: list[Any], wor
 def _tile(task: Task | Pinned, rows: Any, solver: Solver) -> tuple[Any, Array]:
     def one(row: Any) -> tuple[Any, Array]:
         results, status = unpinned(task, lambda own: own(row, solver))
-        status = jnp.asarray(status, jnp.int32)
-        # Provisional codes are negative, and outrank the final ones.
-        return results, jnp.where(status.min() < 0, status.min(), status.max())
+        return results, most_urgent(status)
 
-    return safe_vmap(one, rows, solver.axis)
+    return kernels.current().vmap(one, rows, solver.axis)
 
 
 def _block(task: Task | Pinned, rows: Any, used: Array, solver: Solver, layout: Layout) -> Any:

@@ -6,14 +6,16 @@ import numpy as np
 from jax import Array
 
 from manyfit.batch.arrays import batch_size, split
+from manyfit.batch.direct import check_room, code_of
 from manyfit.batch.engine import Task, map_rows
 from manyfit.core.checks import check_choice, check_count
 from manyfit.core.data import Data, Fit
-from manyfit.core.estimator import Estimator, cast, check_room, code_of
 from manyfit.core.limits import MOST_THREADS
-from manyfit.core.linalg import keeps_products
-from manyfit.core.loop import Solver
-from manyfit.core.workspace import Workspace
+from manyfit.core.value import cast
+from manyfit.estimators.contract import Estimator
+from manyfit.solve.design import keeps_products
+from manyfit.solve.passes import Solver
+from manyfit.solve.workspace import Workspace
 
 
 class _FitTask(Task):

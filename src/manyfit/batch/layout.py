@@ -7,10 +7,14 @@ from typing import Any, NamedTuple
 
 import jax
 
-from manyfit.batch.blas import one_blas_thread
-from manyfit.core.forking import check_not_forked
+from manyfit.batch.workarounds.blas import one_blas_thread
+from manyfit.batch.workarounds.forking import check_not_forked
+from manyfit.batch.workarounds.lapack import GuardedCpu
 from manyfit.core.limits import MOST_THREADS
-from manyfit.core.randomness import fixed_streams
+from manyfit.numerics import kernels
+from manyfit.numerics.kernels.gpu import Gpu
+from manyfit.numerics.kernels.plain import Plain
+from manyfit.numerics.keys import fixed_streams
 
 _CPU_TILE_BYTES = 800_000  # a tile's working set should stay in a core's own cache
 _CPU_MOST_PER_TILE = 64
@@ -79,6 +83,11 @@ def devices() -> list[Any]:
     return [chosen]
 
 
+def default_kernels() -> Plain:
+    """Those that suit the devices in use."""
+    return GuardedCpu() if devices()[0].platform == "cpu" else Gpu()
+
+
 def cores() -> int:
     """The cores this process may use; ``MANYFIT_THREADS`` overrides the count."""
     setting = os.environ.get("MANYFIT_THREADS")
@@ -93,7 +102,7 @@ def cores() -> int:
 
 
 @contextmanager
-def engine_settings() -> Iterator[None]:
+def engine_settings(chosen: Plain | None = None) -> Iterator[None]:
     """The settings our programs assume. They are put back, and JAX's are local to the thread."""
     check_not_forked()
     with (
@@ -102,6 +111,7 @@ def engine_settings() -> Iterator[None]:
         jax.debug_nans(False),  # a failed fit is NaN by design
         jax.debug_infs(False),
         fixed_streams(),
+        kernels.using(chosen or kernels.current()),
         one_blas_thread(),
     ):
         yield

@@ -12,15 +12,15 @@ from manyfit.batch.engine import Task, code_in, map_rows
 from manyfit.batch.statistics import data_set_key, seed_words
 from manyfit.batch.transfer import Numbers
 from manyfit.core.data import Data, Fit
-from manyfit.core.estimator import Estimator, cast
 from manyfit.core.limits import check_memory
-from manyfit.core.linalg import keeps_products
-from manyfit.core.loop import Solver
 from manyfit.core.status import first
-from manyfit.core.workspace import Workspace
-from manyfit.inference.fitted import Fitted
-from manyfit.inference.kinds import kind_of
-from manyfit.scenarios.resamples import Resampling
+from manyfit.core.value import cast
+from manyfit.estimators.contract import Estimator
+from manyfit.estimators.fitted import Fitted
+from manyfit.inference.resampling.schemes import Resampling
+from manyfit.solve.design import keeps_products
+from manyfit.solve.passes import Solver
+from manyfit.solve.workspace import Workspace
 
 
 class _ResampleTask(Task):
@@ -75,7 +75,7 @@ def map_resamples(
     n, p = data.x.shape[-2:]
     count = len(fit.coef) * len(numbers)
     check_memory(f"Keeping {count:,} resamples", 2 * 8 * count)  # they are stacked from parts
-    shared_design = resampling.scheme.shares_design(kind_of(estimator))
+    shared_design = resampling.scheme.shares_design(estimator)
     copied = n if shared_design and keeps_products(n, p) else n * p
     task = _tasks(resampling, estimator, data, fit, seed)
     resamples = np.arange(numbers.start, numbers.stop, dtype=np.uint32)

@@ -11,8 +11,8 @@ import xxhash
 
 from manyfit.batch.layout import cores
 from manyfit.core.data import Data
-from manyfit.core.estimator import Estimator
 from manyfit.core.indexes import axes_of
+from manyfit.estimators.contract import Estimator
 
 _MOST_COPIED = 2**18  # numbers
 _GATHERED_BYTES = 2**19  # of a strided array at a time, which stay in a core's own cache

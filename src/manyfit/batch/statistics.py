@@ -11,12 +11,12 @@ from manyfit.batch.arrays import split
 from manyfit.batch.engine import Task, map_rows
 from manyfit.core.checks import check_count
 from manyfit.core.data import Data, Fit
-from manyfit.core.estimator import Estimator, cast
-from manyfit.core.loop import Solver
-from manyfit.core.randomness import key_of
-from manyfit.core.value import static
-from manyfit.core.workspace import Workspace
-from manyfit.inference.fitted import Fitted
+from manyfit.core.value import cast, static
+from manyfit.estimators.contract import Estimator
+from manyfit.estimators.fitted import Fitted
+from manyfit.numerics.keys import key_of
+from manyfit.solve.passes import Solver
+from manyfit.solve.workspace import Workspace
 
 
 def seed_words(seed: int) -> np.ndarray:

@@ -10,7 +10,7 @@ import numpy as np
 from jax import lax
 
 from manyfit.batch.layout import Layout
-from manyfit.core.estimator import unseen
+from manyfit.batch.workarounds.programs import unseen
 from manyfit.core.limits import check_memory
 from manyfit.core.value import Value, static
 

@@ -13,7 +13,7 @@ from manyfit.batch.layout import devices, engine_settings
 from manyfit.benchmark.hardware import peak_memory
 from manyfit.benchmark.workload import elapsed, seconds, workload
 from manyfit.core.data import Data, Fit
-from manyfit.core.estimator import Estimator
+from manyfit.estimators.contract import Estimator
 
 
 class Rate(NamedTuple):

@@ -10,8 +10,8 @@ import jax
 import typer
 
 from manyfit import __version__
+from manyfit.batch.folders import cache_folder
 from manyfit.cli import bench, fit, study
-from manyfit.core.folders import cache_folder
 from manyfit.report.stderr import say, stderr_optional
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)

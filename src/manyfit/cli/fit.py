@@ -58,13 +58,13 @@ def fit(
     ] = False,
 ) -> None:
     """Fit a formula to a file, by one or more methods. Exits with 1 if a fit fails."""
-    from manyfit.api.formulas import fit_frame, model_frame, row_labels
+    from manyfit.api.formulas import fit_frame, model_frame
     from manyfit.api.groups import fit_groups
     from manyfit.batch.fitting import check_options
     from manyfit.cli import methods, output
+    from manyfit.core.checks import check_level
     from manyfit.frames.files import open_file
     from manyfit.inference.covariance import COVARIANCES
-    from manyfit.inference.distributions import check_level
 
     check_choice("format", format := format.lower(), output.FORMATS)
     check_choice("cov", cov := cov.lower(), COVARIANCES)
@@ -76,7 +76,7 @@ def fit(
     shared |= methods.settings(",".join(setting or []))
     estimators = methods.estimators(method or ["iwls" if "family" in shared else "ols"], shared)
 
-    labels = {name: row_labels(estimator) for name, estimator in estimators.items()}
+    labels = {name: estimator.row_labels for name, estimator in estimators.items()}
     wanted = [formula, weights, offset, *(by or []), *labels.values()]
     mentioned = " ".join(text for text in wanted if isinstance(text, str))
     source = open_file(

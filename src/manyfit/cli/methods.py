@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from manyfit.core.checks import nearest
-from manyfit.core.estimator import Estimator
 from manyfit.estimators.catalogue import build, settings_of
+from manyfit.estimators.contract import Estimator
 
 _METHOD = re.compile(r"\s*([\w-]+)\s*(?:\(((?:[^()]|\([^()]*\))*)\))?\s*(?:,|$)")
 _WORDS = {"true": True, "false": False, "none": None, "inf": float("inf")}

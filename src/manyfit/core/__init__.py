@@ -1,1 +1,1 @@
-"""Data, results, linear algebra and the one reweighting loop."""
+"""Values, data, fits, statuses and checks of a caller's arguments."""

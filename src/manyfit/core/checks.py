@@ -2,6 +2,7 @@
 
 import difflib
 from collections.abc import Iterable, Mapping
+from numbers import Real
 from typing import Any, TypeVar
 
 import jax
@@ -68,3 +69,13 @@ def check_count(
         raise ValueError(f"{argument} must be {allowed}, not {value!r}.")
     if most is not None and value > most:
         raise ValueError(f"{argument} is {value:,}, and the limit is {most:,}.")
+
+
+def check_level(level: Any) -> float:
+    if not (isinstance(level, Real) and 0 < float(level) < 1):
+        raise ValueError(f"level must lie between 0 and 1, such as 0.95, not {level!r}.")
+    return float(level)
+
+
+class Unavailable(ValueError):
+    """The quantity is not defined, or would not be valid, for this estimator."""

@@ -66,3 +66,16 @@ class Fit(Value):
             status=jnp.asarray(self.status, jnp.int32),
             extra={name: jnp.asarray(value) for name, value in self.extra.items()},
         )
+
+
+def check_shapes(data: Data) -> None:
+    if data.x.ndim != 2:
+        raise ValueError(
+            f"x must have shape (n, p), not {data.x.shape}. For a batch, use manyfit.fit or vmap."
+        )
+    for name in ("y", "weights", "offset", "groups"):
+        part = getattr(data, name)
+        if part is not None and part.shape != data.x.shape[:1]:
+            raise ValueError(
+                f"{name} must have shape ({len(data.x)},) to match x, not {part.shape}."
+            )

@@ -39,10 +39,6 @@ _EXPLANATIONS = {
     Status.NOT_UNIQUE: "other values of some coefficient fit these data equally well",
 }
 
-# Two provisional codes that callers never see. They ask for another pass over the data set.
-DEFERRED = -1  # it was holding up its tile: fit it again among the other slow ones
-DOUBTFUL = -2  # the quick pass cannot vouch for it: fit it again with care
-
 
 def when(condition: ArrayLike, code: ArrayLike) -> Array:
     """``code`` where the condition holds, else OK."""

@@ -2,9 +2,12 @@
 
 import dataclasses
 from functools import cache
-from typing import Any, Self, dataclass_transform
+from typing import Any, Self, TypeVar, dataclass_transform
 
 import jax
+import numpy as np
+
+T = TypeVar("T")
 
 
 def static(**options: Any) -> Any:
@@ -40,6 +43,10 @@ class Value:
 
         jax.tree_util.register_pytree_node(cls, flatten, unflatten)
 
+    @classmethod
+    def is_built_in(cls) -> bool:
+        return cls.__module__.startswith("manyfit.")
+
     def replace(self, **changes: Any) -> Self:
         """Return a copy with some fields changed."""
         return dataclasses.replace(self, **changes)  # type: ignore[type-var]
@@ -53,3 +60,18 @@ def _fields(cls: Any) -> list[tuple[str, bool]]:
 
 def _chooses_code(item: Any) -> bool:
     return isinstance(item, str | bool) or (callable(item) and not isinstance(item, Value))
+
+
+def cast(tree: T, dtype: Any) -> T:
+    """Give every number one floating type, so that ``4`` and ``4.0`` share a compiled program.
+
+    Unsigned arrays are keys and indices, and stay as they are.
+    """
+
+    def convert(leaf: Any) -> Any:
+        leaf = leaf if isinstance(leaf, jax.Array) else np.asarray(leaf)
+        if jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key) or leaf.dtype == np.uint32:
+            return leaf
+        return leaf.astype(dtype)
+
+    return jax.tree.map(convert, tree)

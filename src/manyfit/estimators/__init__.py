@@ -1,1 +1,1 @@
-"""Estimators: each joins parts of ``core`` and ``models``."""
+"""The contract that every estimator keeps, and a folder for each kind of method."""

@@ -2,47 +2,31 @@
 
 import dataclasses
 from collections.abc import Mapping
-from importlib import import_module
 from typing import Any
 
+import manyfit
 from manyfit.core.checks import check_choice, choose
-from manyfit.core.estimator import Estimator
+from manyfit.core.names import folded, snake_case
+from manyfit.estimators.contract import ESTIMATORS, Estimator
 
-METHODS = {
-    "ols": "ols:OLS",
-    "wls": "wls:WLS",
-    "iwls": "iwls:IWLS",
-    "glm": "iwls:IWLS",
-    "bwls": "bwls:BWLS",
-    "biwls": "biwls:BIWLS",
-    "ridge": "ridge:Ridge",
-    "residual_wls": "residual_weighted:ResidualWLS",
-    "weighted_ridge": "residual_weighted:WeightedRidge",
-    "robust": "robust:Robust",
-    "lad": "lad:LAD",
-    "robust_ridge": "robust_ridge:RobustRidge",
-    "ridge_m": "robust_ridge:RidgeM",
-    "glm_ridge": "shrinkage:GLMRidge",
-    "liu": "shrinkage:Liu",
-    "kibria_lukman": "shrinkage:KibriaLukman",
-    "penalised_glm": "penalised:PenalisedGLM",
-    "log_normal": "lognormal:LogNormal",
-    "box_cox": "boxcox:BoxCox",
-    "best_subset": "subset:BestSubset",
-    "naive": "calibration:Naive",
-    "calibration": "calibration:Calibration",
-    "quasi_likelihood": "quasi_likelihood:QuasiLikelihood",
-    "corrected_score": "corrected_score:CorrectedScore",
-    "simex": "simex:SIMEX",
-}
+
+def _exported(name: str) -> type[Estimator] | None:
+    """A built-in estimator is imported, and so registered, only when it is asked for."""
+    found = getattr(manyfit, name) if name[0].isupper() else None
+    concrete = isinstance(found, type) and ESTIMATORS.get(snake_case(found.__name__)) is found
+    return found if concrete else None
+
+
+def methods() -> dict[str, type[Estimator]]:
+    """Every estimator defined so far, the built-in ones among them."""
+    return ESTIMATORS | {snake_case(n): c for n in manyfit.__all__ if (c := _exported(n))}
 
 
 def method_class(method: str) -> type[Estimator]:
     """Letter case, hyphens and underscores do not matter: ``BoxCox`` is ``box_cox``."""
-    plain = {name.replace("_", ""): name for name in METHODS}
-    name = plain.get(str(method).lower().replace("-", "").replace("_", ""), method)
-    module, name = choose("method", name, METHODS).split(":")
-    return getattr(import_module(f"manyfit.estimators.{module}"), name)
+    built_in = [_exported(name) for name in manyfit.__all__ if folded(name) == folded(method)]
+    defined = [cls for name, cls in ESTIMATORS.items() if folded(name) == folded(method)]
+    return next(filter(None, built_in + defined), None) or choose("method", method, methods())
 
 
 def settings_of(method: str) -> dict[str, bool]:

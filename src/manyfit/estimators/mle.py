@@ -9,13 +9,16 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from manyfit.core.code import is_users
 from manyfit.core.data import Fit
-from manyfit.core.estimator import Estimator
-from manyfit.core.linalg import invert
-from manyfit.core.numerics import anywhere, dot, epsilon
 from manyfit.core.status import Status, first, when
-from manyfit.core.workspace import Workspace
+from manyfit.estimators.contract import Estimator, Kind
+from manyfit.estimators.equations import Influence
+from manyfit.estimators.fitted import Fitted
+from manyfit.numerics import tolerances
+from manyfit.numerics.sums import anywhere, dot
+from manyfit.numerics.tolerances import epsilon
+from manyfit.solve.design import invert
+from manyfit.solve.workspace import Workspace
 
 _ROUNDS = 6
 _STEPS_PER_ROUND = 100
@@ -33,13 +36,10 @@ class MLE(Estimator):
     loglik: Callable[..., Array]
     start: Any = None
 
-    @property
-    def fixed_dispersion(self) -> bool:
-        return True
-
-    @property
-    def spare_rows(self) -> int:
-        return 0
+    kind = Kind.NONLINEAR
+    fixed_dispersion = True
+    needs_full_rank = False
+    spare_rows = 0
 
     def check(self, n: int, p: int) -> None:
         if not callable(self.loglik):
@@ -74,20 +74,32 @@ class MLE(Estimator):
         return terms if weights is None else weights * terms
 
     def rehearse(self, work: Workspace) -> Any:
-        if is_users(type(self)):
-            return super().rehearse(work)
         rows = work.rows
         given, start = (work.x, rows.y, None, rows.offset), self._start(work.x, rows.y)
         return start, jax.jvp(lambda params: self._terms(params, given), [start], [start])
 
-    def solve(self, work: Workspace) -> Fit:
+    def _given(self, work: Workspace) -> tuple[Any, ...]:
         rows = work.rows
         x, y, offset = work.x, rows.y, rows.offset
         if rows.weights is not None:
             # Only real rows are sure to be valid for this likelihood, so one stands in for junk.
             source = rows.mask(jnp.arange(len(y)), jnp.argmax(rows.weights))
             x, y, offset = jax.tree.map(lambda part: part[source], (x, y, offset))
-        given = (x, y, rows.weights, offset)
+        return x, y, rows.weights, offset
+
+    def equations(self, fitted: Fitted) -> Influence:
+        scores = jax.jacfwd(self._terms)(fitted.fit.coef, self._given(fitted.work))
+        return Influence(dot(fitted.detail("cov"), scores.T))
+
+    def parameters(self, fitted: Fitted) -> int:
+        return len(fitted.fit.coef)
+
+    def log_likelihood(self, fitted: Fitted) -> Array:
+        return fitted.fit.extra["max_loglik"]
+
+    def solve(self, work: Workspace) -> Fit:
+        rows, given = work.rows, self._given(work)
+        x, y, _, _ = given
         fixed = lax.stop_gradient(given)
         start = lax.stop_gradient(self._start(x, y))
 
@@ -130,13 +142,13 @@ def _climb(
         scores = jax.jacfwd(terms)(params)
         outer = dot(scores.T, scores)
         size = jnp.where(jnp.diagonal(outer) > 0, jnp.diagonal(outer), 1)
-        inverse, _ = invert(outer + jnp.diag(epsilon(outer) ** 0.6 * size))
+        inverse, _ = invert(outer + jnp.diag(tolerances.DAMPING(outer) * size))
         basis = jnp.linalg.cholesky(inverse)
         move, taken = _lbfgs(lambda z: -loglik(params + dot(basis, z)), jnp.zeros_like(params))
         params += dot(basis, move)
         gradient = jax.grad(loglik)(params)
         inverse, definite = invert(-jax.hessian(loglik)(params))
-        settled = definite & (dot(gradient, dot(inverse, gradient)) < epsilon(params) ** 0.5)
+        settled = definite & (dot(gradient, dot(inverse, gradient)) < tolerances.DISTINCT(params))
         return params, inverse, settled, steps + taken, rounds + 1
 
     count = jnp.int32(0)
@@ -159,7 +171,7 @@ def _lbfgs(loss: Callable[[Array], Array], start: Array) -> tuple[Array, Array]:
             gradient, memory, point, value=value, grad=gradient, value_fn=loss
         )
         gain = value - optax.tree.get(memory, "value")
-        going = gain > epsilon(point) ** 0.6 + 4 * epsilon(point) * jnp.abs(value)
+        going = gain > tolerances.LBFGS_GAIN(point) + 4 * epsilon(point) * jnp.abs(value)
         return jnp.where(gain >= 0, point + move, point), memory, going, count + 1
 
     begun: Any = (start, method.init(start), jnp.asarray(True), jnp.int32(0))

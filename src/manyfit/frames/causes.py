@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from manyfit.core.status import Status
+from manyfit.estimators.contract import Estimator, Kind
 from manyfit.frames.model import ModelFrame
 from manyfit.frames.transforms import SCALINGS
 from manyfit.frames.variables import Variable
@@ -33,12 +34,14 @@ def lacking_levels(frame: ModelFrame) -> dict[int, str]:
     return causes
 
 
-def explain(frame: ModelFrame, y: np.ndarray, rows: np.ndarray, status: Status, family: Any) -> str:
-    """``family`` is the estimator's, if it has one."""
+def explain(
+    frame: ModelFrame, y: np.ndarray, rows: np.ndarray, status: Status, estimator: Estimator
+) -> str:
     cause = None
     if status != Status.OK:
         cause = _not_finite(frame, y, rows)
-    if cause is None and status == Status.INVALID_DATA:
+    if cause is None and status == Status.INVALID_DATA and estimator.model is not None:
+        family = None if estimator.kind is Kind.TRANSFORMED else estimator.model.family
         cause = _out_of_range(frame, y, rows, family)
     if cause is None and status == Status.RANK_DEFICIENT:
         cause = _aliased(frame.encoder.matrix(frame.values, rows), frame.encoder.terms)
@@ -73,7 +76,7 @@ def _outside_domain(frame: ModelFrame, variable: Variable, row: int, everywhere:
 
 
 def _out_of_range(frame: ModelFrame, y: np.ndarray, rows: np.ndarray, family: Any) -> str | None:
-    # The estimators without a family that can refuse a finite response take its logarithm.
+    """Without a ``family``, the response is transformed and must be positive."""
     low, high = (0, np.inf) if family is None else family.mean_range
     closed = family is not None and family.reaches_edge
     own = y[rows]

@@ -1,15 +1,14 @@
 """Covariances, intervals, tests and diagnostics, as pure functions of one ``Fitted``."""
 
+from manyfit.core.checks import Unavailable
+from manyfit.estimators.fitted import Fitted
 from manyfit.inference.assumptions import breusch_pagan, durbin_watson, levene, vif
 from manyfit.inference.covariance import covariance, standard_errors
 from manyfit.inference.distances import chi_square_distance, ks_distance
-from manyfit.inference.distributions import Test
-from manyfit.inference.fitted import Fitted
-from manyfit.inference.kinds import Unavailable
 from manyfit.inference.likelihood import aic, bic, gamma_shape, loglik, null_deviance, r2
 from manyfit.inference.prediction import Prediction, predict, predict_interval
 from manyfit.inference.residuals import bayes_weights, cooks_distance, leverage, residuals
-from manyfit.inference.wald import coefficient_tests, conf_int, f_test, wald_test
+from manyfit.inference.wald import Test, coefficient_tests, conf_int, f_test, wald_test
 
 __all__ = [
     "Fitted",

@@ -7,13 +7,15 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from manyfit.core.checks import check_choice
-from manyfit.core.numerics import divide, dot, epsilon, total
-from manyfit.inference.distributions import Test, beta_cdf, chi_square_tail, f_tail
-from manyfit.inference.fitted import Fitted
-from manyfit.inference.kinds import Kind, Unavailable
+from manyfit.core.checks import Unavailable, check_choice
+from manyfit.estimators.contract import Kind
+from manyfit.estimators.fitted import Fitted
 from manyfit.inference.residuals import residuals as residuals_of
-from manyfit.models.families import Gaussian
+from manyfit.inference.wald import Test
+from manyfit.numerics.distributions import beta_cdf, chi_square_tail, f_tail
+from manyfit.numerics.elementary import divide
+from manyfit.numerics.sums import dot, total
+from manyfit.numerics.tolerances import epsilon
 
 ALTERNATIVES = ("two-sided", "greater", "less")
 
@@ -24,7 +26,7 @@ def spread_residuals(fitted: Fitted, kind: str | None = None) -> Array:
     The deviance of a small count depends on its mean. The squared Pearson residual of a skewed
     response moves with the estimated mean, which would make a test conservative.
     """
-    if kind is None and not fitted.has_distribution:
+    if kind is None and not fitted.has_cdf:
         kind = "pearson"
     default = "quantile" if fitted.model.family.discrete else "deviance"
     return residuals_of(fitted, default if kind is None else kind)
@@ -94,7 +96,7 @@ def breusch_pagan(fitted: Fitted, studentise: bool = True, residuals: str | None
     """
     _require_full_design(fitted, "the Breusch-Pagan test")
     r, used, count = spread_residuals(fitted, residuals), fitted.used, fitted.rows.count
-    if not (studentise or isinstance(fitted.model.family, Gaussian) or residuals == "quantile"):
+    if not (studentise or fitted.model.family.variance_power == 0 or residuals == "quantile"):
         raise Unavailable(
             "The classic Breusch-Pagan test needs normal residuals. "
             'Use studentise=True, or residuals="quantile".'
@@ -159,8 +161,8 @@ def vif(fitted: Fitted) -> Array:
     Without a constant column they are uncentred.
     """
     _require_full_design(fitted, "variance inflation factors")
-    rows, factor, constant = fitted.rows, fitted.work.factor, fitted.constant_column
-    columns, weights = fitted.work.design.columns, rows.weigh(fitted.work.design.ones)
-    centre = jnp.where(jnp.any(constant), dot(columns, weights) / total(weights), 0)
-    inflation = jnp.diagonal(factor.inverse) * dot((columns - centre[:, None]) ** 2, weights)
+    factor, intercept = fitted.work.factor, fitted.work.intercept
+    constant, moments = intercept.column, intercept.known_moments
+    squares = jnp.where(constant.any(), moments.centred, moments.raw)
+    inflation = jnp.diagonal(factor.inverse) * squares
     return fitted.checked(jnp.where(constant, jnp.nan, inflation), factor.status)

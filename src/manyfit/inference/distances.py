@@ -10,9 +10,9 @@ from jax import Array
 
 from manyfit.core.checks import check_count
 from manyfit.core.limits import MOST_BINS
-from manyfit.core.numerics import total
-from manyfit.inference.fitted import Fitted
+from manyfit.estimators.fitted import Fitted
 from manyfit.inference.residuals import probability_transform
+from manyfit.numerics.sums import total
 
 
 def ks_distance(fitted: Fitted) -> Array:

@@ -6,13 +6,13 @@ from typing import Any
 
 import jax.numpy as jnp
 
+from manyfit.core.checks import Unavailable
+from manyfit.estimators.fitted import Fitted
 from manyfit.inference.assumptions import durbin_watson_statistic
 from manyfit.inference.covariance import standard_errors
-from manyfit.inference.fitted import Fitted
-from manyfit.inference.kinds import Kind, Unavailable
 from manyfit.inference.likelihood import aic, bic, loglik, null_deviance, r2
 from manyfit.inference.prediction import predict
-from manyfit.inference.residuals import bayes_weights, final_weights, residuals
+from manyfit.inference.residuals import residuals
 from manyfit.inference.wald import overall_statistic
 
 MEASURES: dict[str, Callable[[Fitted], Any]] = {
@@ -40,10 +40,6 @@ def plot_data(fitted: Fitted) -> dict[str, Any]:
     """What the diagnostic plots show, for each row."""
     found = {"used": fitted.used, "fitted": predict(fitted)}
     found["pearson"] = residuals(fitted, "pearson") / jnp.sqrt(fitted.dispersion)
-    if fitted.has_distribution:
+    if fitted.has_cdf:
         found["quantile"] = residuals(fitted, "quantile")
-    if "prior_df" in fitted.fit.extra:
-        found["bayes_weights"] = bayes_weights(fitted)
-    elif hasattr(fitted.estimator, "psi") and fitted.kind is Kind.ROBUST:
-        found["robust_weights"] = final_weights(fitted) / fitted.known_weights
-    return found
+    return found | fitted.estimator.row_factors(fitted)

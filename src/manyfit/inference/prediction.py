@@ -6,12 +6,13 @@ import jax.numpy as jnp
 from jax import Array
 
 from manyfit.core.checks import check_choice
-from manyfit.core.numerics import dot, epsilon, rounding
+from manyfit.estimators.contract import Kind
+from manyfit.estimators.fitted import Fitted
 from manyfit.inference.covariance import factored
-from manyfit.inference.distributions import t_critical
-from manyfit.inference.fitted import Fitted
-from manyfit.inference.kinds import Kind
-from manyfit.models.links import Curve
+from manyfit.numerics.distributions import t_critical
+from manyfit.numerics.elementary import Curve
+from manyfit.numerics.sums import dot
+from manyfit.numerics.tolerances import epsilon, rounding
 
 
 class Prediction(NamedTuple):
@@ -24,7 +25,7 @@ class Prediction(NamedTuple):
 
 
 def _predictor(fitted: Fitted, x: Array | None, offset: Array | None) -> tuple[Array, Array]:
-    fitted.refuse("predictions", Kind.CUSTOM)
+    fitted.refuse("predictions", Kind.NONLINEAR)
     if x is None:
         data = fitted.work.data
         x, offset = data.x, data.offset if offset is None else offset
@@ -33,7 +34,7 @@ def _predictor(fitted: Fitted, x: Array | None, offset: Array | None) -> tuple[A
 
 
 def _domain(fitted: Fitted) -> tuple[float, float]:
-    model = getattr(fitted.estimator, "model", None)
+    model = fitted.estimator.model
     return (-jnp.inf, jnp.inf) if model is None else model.domain
 
 
@@ -107,7 +108,7 @@ def _mean_range(fitted: Fitted) -> tuple[Any, Any]:
     """The means that the family and the link, or else the transformation, can give."""
     if fitted.kind is Kind.TRANSFORMED:
         return 0.0, jnp.inf
-    model = getattr(fitted.estimator, "model", None)
+    model = fitted.estimator.model
     if model is None:
         return -jnp.inf, jnp.inf
     low, high = model.family.mean_range

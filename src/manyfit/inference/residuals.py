@@ -4,29 +4,19 @@ import jax.numpy as jnp
 from jax import Array
 from jax.scipy import special
 
-from manyfit.core.checks import choose
-from manyfit.core.linalg import Factor
-from manyfit.core.numerics import anywhere, divide, epsilon, exp, total
-from manyfit.core.randomness import uniform
+from manyfit.core.checks import Unavailable, choose
 from manyfit.core.status import Status, when
-from manyfit.estimators.bwls import BWLS, bayes_pilot
-from manyfit.estimators.wls import linearise
-from manyfit.inference.covariance import slack
-from manyfit.inference.distributions import beta_cdf, gamma_cdf, inverse_gaussian_cdf
-from manyfit.inference.fitted import Fitted
-from manyfit.inference.kinds import Kind
+from manyfit.estimators.contract import Kind
+from manyfit.estimators.equations import Equations, Influence, slack
+from manyfit.estimators.fitted import Fitted
+from manyfit.families.likelihood import pearson_squares
 from manyfit.inference.likelihood import likelihood_dispersion
 from manyfit.inference.prediction import predict
-from manyfit.models.counts import saturated_log_mass
-from manyfit.models.families import (
-    Binomial,
-    Gamma,
-    Gaussian,
-    InverseGaussian,
-    NegativeBinomial,
-    Terms,
-)
-from manyfit.models.glm import pearson_squares
+from manyfit.numerics.elementary import divide
+from manyfit.numerics.keys import uniform
+from manyfit.numerics.sums import anywhere, dot, total
+from manyfit.numerics.tolerances import epsilon
+from manyfit.solve.design import invert
 
 
 def residuals(fitted: Fitted, kind: str = "response") -> Array:
@@ -38,39 +28,21 @@ def _signed_root(fitted: Fitted, squares: Array) -> Array:
     return jnp.sign(fitted.likelihood.rows.y - fitted.mu) * jnp.sqrt(jnp.maximum(squares, 0))
 
 
-def _weighing_terms(fitted: Fitted) -> Terms:
-    """At the point where the estimator took its weights."""
-    if fitted.kind is not Kind.ONE_STEP:
-        return fitted.terms
-    if isinstance(fitted.estimator, BWLS):
-        pilot = fitted.work.share(bayes_pilot, fitted.estimator)[0]
-    else:
-        pilot = fitted.work.share(linearise, fitted.model)
-    return fitted.checked(pilot.terms, pilot.status)
-
-
 def bayes_weights(fitted: Fitted) -> Array:
     """The factor u by which BWLS or BIWLS multiplied each classical weight."""
-    u = fitted.prior.weights_at(_weighing_terms(fitted), fitted.fit.prior_scale)
-    return fitted.checked(fitted.rows.mask(u))
-
-
-def final_weights(fitted: Fitted) -> Array:
-    """The weights of the fit's last least-squares solve."""
-    if fitted.kind in (Kind.MAXIMUM, Kind.TRANSFORMED):
-        return fitted.terms.expected
-    if fitted.kind not in (Kind.ONE_STEP, Kind.BAYES):
-        return fitted.detail("weights")
-    classical = _weighing_terms(fitted).expected
-    return classical * bayes_weights(fitted) if "prior_df" in fitted.fit.extra else classical
+    factors = fitted.estimator.row_factors(fitted)
+    if "bayes_weights" not in factors:
+        raise Unavailable(f"{type(fitted.estimator).__name__} has no Bayes weights.")
+    return fitted.checked(factors["bayes_weights"])
 
 
 def _weighted_squares(fitted: Fitted) -> Array:
-    return final_weights(fitted) * divide(fitted.terms.score, fitted.terms.expected) ** 2
+    weights = fitted.estimator.final_weights(fitted)
+    return weights * divide(fitted.terms.score, fitted.terms.expected) ** 2
 
 
 def _quantile(fitted: Fitted) -> Array:
-    if isinstance(fitted.distribution("quantile residuals"), Gaussian):
+    if fitted.has_cdf and fitted.model.family.variance_power == 0:
         return RESIDUALS["pearson"](fitted) / jnp.sqrt(fitted.dispersion)
     u = probability_transform(fitted)
     u = jnp.clip(u, epsilon(u), 1 - epsilon(u))
@@ -92,50 +64,46 @@ def probability_transform(fitted: Fitted) -> Array:
     A count takes a random place within its own step (Dunn and Smyth 1996).
     """
     family, rows = fitted.distribution("a fitted distribution"), fitted.likelihood.rows
-    y, mu, weight = rows.y, fitted.mu, fitted.known_weights
-    precision = weight / likelihood_dispersion(fitted)
-    if isinstance(family, Gaussian):
-        return special.ndtr((y - mu) * jnp.sqrt(precision))
-    if isinstance(family, Gamma):
-        return gamma_cdf(precision, precision * y / mu)
-    if isinstance(family, InverseGaussian):
-        return inverse_gaussian_cdf(y, mu, precision)
-
-    count = jnp.round(weight * y)
-    if isinstance(family, Binomial) and rows.weights is None:
-        upto = jnp.where(count > 0, 1, 1 - mu)
-    elif isinstance(family, Binomial):
-        misses = weight - count
-        upto = jnp.where(misses > 0, beta_cdf(jnp.maximum(misses, 1), count + 1, 1 - mu), 1)
-    elif isinstance(family, NegativeBinomial):
-        # Beyond this theta the beta's argument rounds to 1, and the Poisson is the more exact.
-        limit = family.theta > jnp.maximum(mu, 1) / epsilon(mu) ** 0.5
-        theta = jnp.where(limit, 1, family.theta)
-        upto = beta_cdf(weight * theta, count + 1, theta / (theta + mu))
-        upto = jnp.where(limit, 1 - gamma_cdf(count + 1, weight * mu), upto)
-    else:
-        upto = 1 - gamma_cdf(count + 1, weight * mu)
-    mass = exp(saturated_log_mass(family, count, weight) - fitted.terms.loss)
-    u = upto - mass * uniform(fitted.key, y.shape, y.dtype)
-    fractional = anywhere(rows.mask(jnp.abs(weight * y - count) > 1e-3, False))
-    return fitted.checked(jnp.clip(u, 0, 1), when(fractional, Status.INVALID_DATA))
+    dispersion = 1.0 if fitted.estimator.fixed_dispersion else likelihood_dispersion(fitted)
+    if rows.weights is not None:
+        dispersion = dispersion / fitted.known_weights
+    u = family.cdf(rows.y, fitted.mu, dispersion)
+    if (mass := family.mass(rows.y, fitted.mu, dispersion)) is not None:
+        u -= mass * uniform(fitted.key, u.shape, u.dtype)
+    undefined = anywhere(rows.mask(jnp.isnan(u), False))
+    return fitted.checked(jnp.clip(u, 0, 1), when(undefined, Status.INVALID_DATA))
 
 
-def _final_regression(fitted: Fitted, what: str) -> Factor:
-    fitted.require(what, Kind.MAXIMUM, Kind.ONE_STEP, Kind.BAYES, Kind.ROBUST, Kind.TRANSFORMED)
-    if fitted.kind is Kind.MAXIMUM:
-        return fitted.information
-    return fitted.work.design.factor(final_weights(fitted))
+def _is_plain_regression(fitted: Fitted) -> bool:
+    """Whether the estimate is its last weighted regression's, with no penalty or later change."""
+    try:
+        equations = fitted.equations
+    except Unavailable:
+        fitted.refuse("leverage", Kind.SHRUNKEN, Kind.SELECTED)
+        return True
+    return isinstance(equations, Equations) and equations.penalty is equations.mapping is None
 
 
 def leverage(fitted: Fitted) -> Array:
     """The diagonal of the hat matrix of the fit's last weighted regression."""
-    factor = _final_regression(fitted, "leverage")
-    return fitted.checked(final_weights(fitted) * factor.quadratic(), factor.status)
+    equations: Equations | Influence
+    if _is_plain_regression(fitted):
+        weights = fitted.estimator.final_weights(fitted)
+        equations = Equations(jnp.zeros_like(weights), weights)
+    else:
+        equations = fitted.equations
+    factor = equations.factor(fitted.work)
+    return fitted.checked(equations.leverage(fitted.work, factor), factor.status)
 
 
 def cooks_distance(fitted: Fitted) -> Array:
-    """In the fit's last weighted regression, with its weights held fixed."""
-    h, squares = leverage(fitted), _weighted_squares(fitted)
-    scale = 1 if fitted.estimator.fixed_dispersion else total(squares) / fitted.fit.df_resid
-    return squares * h / (slack(h) ** 2 * scale * len(fitted.fit.coef))
+    """How far leaving out each row would move the estimate, with all weights held fixed."""
+    p = len(fitted.fit.coef)
+    if _is_plain_regression(fitted):
+        h, squares = leverage(fitted), _weighted_squares(fitted)
+        scale = 1 if fitted.estimator.fixed_dispersion else total(squares) / fitted.fit.df_resid
+        return squares * h / (slack(h) ** 2 * scale * p)
+    change = fitted.equations.influence(fitted.work, fitted.factor, power=1)
+    precision, definite = invert(fitted.detail("cov"))
+    distance = jnp.sum(change * dot(precision, change), axis=0) / p
+    return fitted.checked(jnp.where(definite, distance, jnp.nan), fitted.factor.status)

@@ -5,12 +5,28 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
-from manyfit.core.linalg import invert
-from manyfit.core.numerics import dot, total
+from manyfit.core.value import Value
+from manyfit.estimators.contract import Kind
+from manyfit.estimators.fitted import Fitted
 from manyfit.inference.covariance import factored, standard_errors
-from manyfit.inference.distributions import Test, f_tail, t_critical
-from manyfit.inference.fitted import Fitted
-from manyfit.inference.kinds import Kind
+from manyfit.numerics.distributions import f_tail, t_critical
+from manyfit.numerics.sums import dot, total
+from manyfit.solve.design import invert
+
+
+class Test(Value):
+    """``df`` and ``df_resid`` are those of an F or chi-square statistic; otherwise they are None.
+
+    A p-value by simulation counts the resamples that had no fit in ``failed``.
+    """
+
+    __test__ = False  # for pytest, in the tests of programs that import this name
+
+    statistic: Any
+    p_value: Any
+    df: Any = None
+    df_resid: Any = None
+    failed: Any = None
 
 
 def coefficient_tests(fitted: Fitted, cov: str = "model") -> Test:
@@ -55,10 +71,10 @@ def wald_test(fitted: Fitted, matrix: Any, value: Any = 0.0, cov: str = "model")
 def overall_statistic(fitted: Fitted, cov: str = "model") -> tuple[Array, Array]:
     """F for all the slopes, and their number. Without an intercept every coefficient is a slope."""
     remedy = "Use manyfit.permutation_test."
-    fitted.refuse("an overall F test", Kind.SELECTED, Kind.CUSTOM, remedy=remedy)
+    fitted.refuse("an overall F test", Kind.SELECTED, Kind.NONLINEAR, remedy=remedy)
     coef, (has_intercept, level) = fitted.fit.coef, fitted.intercept
     df = len(coef) - has_intercept.astype(coef.dtype)
-    if fitted.classical and cov == "model":
+    if fitted.estimator.classical_covariance and cov == "model":
         # As a sum of squares it needs no inverse, however ill-conditioned X is.
         eta, weights = fitted.eta, fitted.terms.expected
         centre = jnp.where(has_intercept, total(weights * eta) / total(weights), 0)

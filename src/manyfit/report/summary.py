@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from manyfit.core.estimator import Estimator
 from manyfit.core.status import Status
 from manyfit.core.text import printable
-from manyfit.inference.kinds import Kind, kind_of
+from manyfit.estimators.contract import Estimator, Kind
+from manyfit.estimators.glm.iwls import FamilyEstimator
 from manyfit.report.tables import Number, Table, figure
 
 if TYPE_CHECKING:
@@ -104,7 +104,7 @@ class Described(NamedTuple):
     @property
     def selected(self) -> np.ndarray:
         """Whether each term is in the model: a selection leaves the rest at exactly zero."""
-        if kind_of(self.estimator) is not Kind.SELECTED:
+        if self.estimator.kind is not Kind.SELECTED:
             return np.ones(len(self.terms), bool)
         return self.columns["estimate"] != 0
 
@@ -165,9 +165,9 @@ class Summary:
 def describe(estimator: Estimator) -> str:
     """Such as "BIWLS (gamma, log)"."""
     name = type(estimator).__name__
-    if not hasattr(estimator, "family"):
+    if not isinstance(estimator, FamilyEstimator):
         return name
-    model = estimator.model  # type: ignore[attr-defined]
+    model = estimator.model
     return f"{name} ({model.family.name}, {model.link.name})"
 
 
@@ -182,8 +182,8 @@ def measure_text(name: str, value: float) -> str:
 def summarise(fit: Described) -> Summary:
     estimator, statistics = fit.estimator, fit.statistics
     facts = [("Dep. Variable", fit.response), ("Method", type(estimator).__name__)]
-    if hasattr(estimator, "family"):
-        model = estimator.model  # type: ignore[attr-defined]
+    if isinstance(estimator, FamilyEstimator):
+        model = estimator.model
         quasi = "quasi-" * (model.family.fixed_dispersion and not estimator.fixed_dispersion)
         facts += [("Family", quasi + model.family.name), ("Link", model.link.name)]
     facts.append(("Covariance Type", fit.cov if fit.cov == "model" else fit.cov.upper()))

@@ -1,7 +1,8 @@
 """Samplers and designs: from a key to a data set and its truth."""
 
+from manyfit.numerics.samplers import subkey
 from manyfit.scenarios import samplers
-from manyfit.scenarios.base import Draw, Scenario, subkey
+from manyfit.scenarios.base import Draw, Scenario
 from manyfit.scenarios.classical_error import ClassicalError
 from manyfit.scenarios.designs import Binary, Collinear, Matrix, Normal, Uniform
 from manyfit.scenarios.noise import (

@@ -5,15 +5,11 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
 from manyfit.core.data import Data, Fit
-from manyfit.core.randomness import key_of
 from manyfit.core.value import Value
-from manyfit.scenarios.samplers import mix, seed_of
 
 
 class Draw(Value):
@@ -50,18 +46,6 @@ class Scenario(Value):
         Several sample sizes can then share one compiled program.
         """
         return False
-
-
-@jax.jit
-def subkey(key: Array, index: Any) -> Array:
-    """An independent key for each index. It does the job of ``fold_in`` in far less time."""
-    seed = seed_of(key)
-    start = seed - (jnp.uint64(index) + 1) * jnp.uint64(0xD1B54A32D192ED03)
-    # XLA does not fuse across a loop. Otherwise a whole chain of keys is worked out again for
-    # every number drawn, in a kernel that can take minutes to compile.
-    bits = lax.fori_loop(0, 2, lambda _, z: mix(z) ^ seed, start) ^ seed
-    words = bits >> np.array([32, 0], np.uint64)
-    return key_of(words)
 
 
 def part(kinds: Mapping[str, type[Value]], default: Any = None) -> Any:

@@ -5,10 +5,11 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
-from manyfit.core.numerics import dot
-from manyfit.models.error_cov import check_error_cov, covariance_root
-from manyfit.scenarios import samplers
-from manyfit.scenarios.base import Draw, subkey
+from manyfit.estimators.measurement_error.error_cov import check_error_cov, covariance_root
+from manyfit.numerics import samplers
+from manyfit.numerics.samplers import subkey
+from manyfit.numerics.sums import dot
+from manyfit.scenarios.base import Draw
 from manyfit.scenarios.regression import Regression
 
 

@@ -7,9 +7,9 @@ import numpy as np
 from jax import Array, lax
 
 from manyfit.core.checks import check_choice, check_count
-from manyfit.core.numerics import total
 from manyfit.core.value import Value
-from manyfit.scenarios import samplers
+from manyfit.numerics import samplers
+from manyfit.numerics.sums import total
 from manyfit.scenarios.base import check_range
 
 

@@ -6,10 +6,12 @@ import jax.numpy as jnp
 from jax import Array
 
 from manyfit.core.checks import check_choice, check_count, check_number
-from manyfit.core.numerics import dot, exp
 from manyfit.core.value import Value
-from manyfit.scenarios import samplers
-from manyfit.scenarios.base import check_part, check_range, part, subkey
+from manyfit.numerics import samplers
+from manyfit.numerics.elementary import exp
+from manyfit.numerics.samplers import subkey
+from manyfit.numerics.sums import dot
+from manyfit.scenarios.base import check_part, check_range, part
 
 ERRORS: dict[str, type[Value]] = {}
 

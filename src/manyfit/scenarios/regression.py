@@ -9,12 +9,14 @@ from jax import Array
 from manyfit.core.checks import check_choice, check_count, check_number
 from manyfit.core.data import Data
 from manyfit.core.limits import MOST_DRAWN
-from manyfit.core.numerics import dot, exp, log1p
 from manyfit.core.value import static
-from manyfit.models.families import FAMILIES, Binomial, Poisson
-from manyfit.models.glm import Model
-from manyfit.scenarios import samplers
-from manyfit.scenarios.base import Draw, Scenario, check_part, check_range, part, subkey
+from manyfit.families.base import FAMILIES, Family
+from manyfit.families.model import Model
+from manyfit.numerics import samplers
+from manyfit.numerics.elementary import exp, log1p
+from manyfit.numerics.samplers import subkey
+from manyfit.numerics.sums import dot
+from manyfit.scenarios.base import Draw, Scenario, check_part, check_range, part
 from manyfit.scenarios.designs import DESIGNS, Matrix, Normal, Predictors
 from manyfit.scenarios.noise import (
     CONTAMINATION,
@@ -24,7 +26,6 @@ from manyfit.scenarios.noise import (
     Dispersions,
     Errors,
 )
-from manyfit.scenarios.response_draws import draw_response
 
 
 class Regression(Scenario):
@@ -38,7 +39,7 @@ class Regression(Scenario):
     coef: Any = None
     n: int | None = static(default=None)
     design: Predictors = part(DESIGNS, Normal())
-    family: str = "gaussian"
+    family: str | Family = "gaussian"
     link: Any = None
     dispersion: Any = part(DISPERSIONS)
     theta: Any = None
@@ -50,7 +51,8 @@ class Regression(Scenario):
 
     @property
     def _model(self) -> Model:
-        return Model.named("gamma" if self.family == "log_normal" else self.family, self.link)
+        family = "gamma" if self.family == "log_normal" else self.family
+        return Model.named(family, self.link, theta=self.theta)
 
     @property
     def _rows(self) -> Any:
@@ -83,17 +85,17 @@ class Regression(Scenario):
         check_part("design", self.design, Predictors)
         check_count("n", self._rows, least=1, most=MOST_DRAWN)
         self.design.check(self._rows, p - self.intercept)
-        check_choice("family", self.family, [*FAMILIES, "log_normal"])
-        _ = self._model  # raises for a link that does not suit
-        for name, family in ("theta", "negative_binomial"), ("trials", "binomial"):
-            if getattr(self, name) is not None and self.family != family:
-                raise ValueError(f"{name} belongs to the {family} family, not {self.family}.")
+        if not isinstance(self.family, Family):
+            check_choice("family", self.family, [*FAMILIES, "log_normal"])
+        family = self._model.family  # raises for a parameter or link that does not suit
+        if self.trials is not None and not family.proportion:
+            raise ValueError(f"trials belongs to the binomial family, not {family.name}.")
         check_count("trials", self.trials, least=1, words=[None])
         if self.errors is not None:
             check_part("errors", self.errors, Errors)
             self.errors.check()
-            if self.family != "gaussian":
-                raise ValueError(f"errors replace the {self.family} family's: leave family out.")
+            if family.variance_power != 0:
+                raise ValueError(f"errors replace the {family.name} family's: leave family out.")
         if self.contamination is not None:
             if not isinstance(self.contamination, Contamination):
                 raise ValueError("contamination must be a Contamination(share, ...).")
@@ -101,13 +103,14 @@ class Regression(Scenario):
         self._check_dispersion(p)
 
     def _check_dispersion(self, p: int) -> None:
-        if self.family == "negative_binomial" and (self.theta is None) == (self.dispersion is None):
-            raise ValueError("The negative_binomial family needs theta or dispersion = 1/theta.")
-        check_number("theta", self.theta, words=[None])
+        family = self._model.family
+        if "theta" in vars(family) and bool(family.unknown) == (self.dispersion is None):
+            raise ValueError(f"The {family.name} family needs theta or dispersion = 1/theta.")
         if self.dispersion is None:
             return
-        if self.family == "exponential" or (self.family == "binomial" and (self.trials or 1) < 2):
-            other = "the gamma family" if self.family == "exponential" else "trials of 2 or more"
+        inflated = family.fixed_dispersion and not family.unknown
+        if inflated and (not family.discrete or (family.proportion and (self.trials or 1) < 2)):
+            other = "trials of 2 or more" if family.proportion else "the gamma family"
             raise ValueError(f"dispersion is fixed at 1 for this response. To set it, use {other}.")
         if isinstance(self.dispersion, Dispersions):
             self.dispersion.check(p)
@@ -115,7 +118,7 @@ class Regression(Scenario):
         else:
             check_number("dispersion", self.dispersion)
             levels = [self.dispersion]
-        if self.family in ("poisson", "binomial"):
+        if inflated:
             check_range("dispersion", levels, 1, self.trials or np.inf, length=len(levels))
 
     def draw(self, key: Array, fixed_key: Array) -> Draw:
@@ -126,15 +129,16 @@ class Regression(Scenario):
         x = self._with_intercept(predictors)
         mean = self._model.link.inverse(dot(coef, x.T))
 
-        dispersion, groups, known = self.dispersion, None, {}
-        if isinstance(dispersion, Dispersions):
+        family, dispersion, groups = self._model.family, self.dispersion, None
+        if uneven := isinstance(dispersion, Dispersions):
             dispersion, groups = dispersion.draw(subkey(key, 1), x)
-        elif self.family == "negative_binomial":
-            known = {"theta": 1 / dispersion if self.theta is None else self.theta}
-        elif self.errors is None:
-            known = {"dispersion": 1.0 if dispersion is None else dispersion}
+        if family.unknown:
+            family, dispersion = family.replace(theta=1 / dispersion), None
+        known = {"dispersion": 1.0 if dispersion is None else dispersion}
+        known = {"theta": vars(family)["theta"]} if "theta" in vars(family) else known
+        known = {} if uneven or self.errors is not None else known
         weights = None if self.trials is None else jnp.full(n, self.trials, float)
-        y = self._respond(subkey(key, 2), mean, dispersion, weights)
+        y = self._respond(subkey(key, 2), family, mean, dispersion, weights)
         if self.errors is not None and self.intercept and self._model.linear:
             coef += jnp.where(np.arange(len(coef)) == 0, self.errors.centre(n), 0)
 
@@ -147,10 +151,12 @@ class Regression(Scenario):
     def _with_intercept(self, predictors: Array) -> Array:
         return jnp.pad(predictors, ((0, 0), (int(self.intercept), 0)), constant_values=1)
 
-    def _respond(self, key: Array, mean: Array, dispersion: Any, weights: Array | None) -> Array:
-        n, family = len(mean), self._model.family
-        if dispersion is not None and isinstance(family, Poisson | Binomial):
-            mean = _overdispersed(subkey(key, 0), mean, dispersion, weights)
+    def _respond(
+        self, key: Array, family: Family, mean: Array, dispersion: Any, weights: Array | None
+    ) -> Array:
+        n = len(mean)
+        if dispersion is not None and family.fixed_dispersion:
+            mean = family.mixed_mean(subkey(key, 0), mean, dispersion, weights)
         dispersion = 1.0 if dispersion is None else dispersion
         if self.errors is not None:
             centre = self.errors.centre(n)
@@ -160,23 +166,4 @@ class Regression(Scenario):
         if self.family == "log_normal":
             variance = log1p(jnp.asarray(dispersion, float))
             return mean * exp(jnp.sqrt(variance) * samplers.normal(key, n) - variance / 2)
-        if self.family == "negative_binomial":
-            family = family.replace(theta=1 / dispersion if self.theta is None else self.theta)
-        return draw_response(key, family, mean, dispersion, weights)
-
-
-def _overdispersed(key: Array, mean: Array, dispersion: Any, trials: Array | None) -> Array:
-    """A gamma mean for a Poisson count, or a beta one for a binomial, to inflate the variance."""
-    n, excess = len(mean), dispersion - 1
-    if trials is None:
-        mixed = excess * samplers.gamma(key, mean / excess, n)
-    else:
-        size = jnp.maximum((trials - 1) / excess - 1, 1e-3)
-        # Small shapes underflow, so the gamma draws are compared on the log scale.
-        logs = [
-            jnp.log(samplers.gamma(subkey(key, 2 * i), size * share + 1, n))
-            + jnp.log(samplers.uniform(subkey(key, 2 * i + 1), n)) / (size * share)
-            for i, share in enumerate([mean, 1 - mean])
-        ]
-        mixed = 1 / (1 + jnp.exp(logs[1] - logs[0]))
-    return jnp.where(excess == 0, mean, mixed)
+        return family.draw(key, mean, dispersion, weights)

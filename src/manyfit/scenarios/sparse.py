@@ -8,11 +8,13 @@ from jax import Array, lax
 from manyfit.core.checks import check_count, check_number
 from manyfit.core.data import Data, Fit
 from manyfit.core.limits import MOST_DRAWN
-from manyfit.core.numerics import divide, dot
 from manyfit.core.value import static
 from manyfit.inference.support import support_recovery
-from manyfit.scenarios import samplers
-from manyfit.scenarios.base import Draw, Scenario, check_part, part, subkey
+from manyfit.numerics import samplers
+from manyfit.numerics.elementary import divide
+from manyfit.numerics.samplers import subkey
+from manyfit.numerics.sums import dot
+from manyfit.scenarios.base import Draw, Scenario, check_part, part
 from manyfit.scenarios.designs import DESIGNS, Normal, Predictors
 
 

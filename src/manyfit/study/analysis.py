@@ -8,12 +8,14 @@ import jax.numpy as jnp
 from jax import Array
 
 from manyfit.core.data import Fit
-from manyfit.core.estimator import Estimator
-from manyfit.core.numerics import divide, total
 from manyfit.core.status import Status
 from manyfit.core.value import Value, static
-from manyfit.core.workspace import Workspace
-from manyfit.scenarios.base import Draw, Scenario, subkey
+from manyfit.estimators.contract import Estimator
+from manyfit.numerics.elementary import divide
+from manyfit.numerics.samplers import subkey
+from manyfit.numerics.sums import total
+from manyfit.scenarios.base import Draw, Scenario
+from manyfit.solve.workspace import Workspace
 from manyfit.study.functions import Call
 
 QUANTITIES = ("dispersion", "iterations", "residual_mean_square")  # which every fit records
@@ -52,7 +54,7 @@ class Rejection(Statistic):
         return self.test in ("ks", "chi_square", "permutation")
 
     def __call__(self, fitted: Any, draw: Draw, key: Array) -> Any:
-        from manyfit.scenarios.analyses import TESTS
+        from manyfit.inference.resampling.analyses import TESTS
 
         p_value = TESTS[self.test](fitted, **dict(self.settings)).p_value
         # A resampling test's p-value can equal 1 - level, which rounding must not decide.
@@ -70,7 +72,7 @@ class BootstrapCoverage(Statistic):
         return True
 
     def __call__(self, fitted: Any, draw: Draw, key: Array) -> Any:
-        from manyfit.scenarios.analyses import bootstrap_interval
+        from manyfit.inference.resampling.analyses import bootstrap_interval
 
         found = bootstrap_interval(fitted, **dict(self.settings))
         width = found.upper - found.lower
@@ -97,14 +99,12 @@ class Analysis(Value):
     def workload(self, n: int, p: int) -> int:
         if not any(statistic.refits for statistic in (self.statistics or {}).values()):
             return self.estimator.workload(n, p)
-        from manyfit.scenarios.analyses import working_numbers
+        from manyfit.inference.resampling.analyses import working_numbers
 
         return self.estimator.workload(n, p) + working_numbers(self.estimator, n, p)
 
     def run(self, scenario: Scenario, draw: Draw, work: Workspace, key: Array) -> Outcome:
-        estimator = self.estimator
-        if "key" in vars(estimator):
-            estimator = estimator.replace(key=subkey(key, 0))
+        estimator = self.estimator.with_key(subkey(key, 0))
         if self.groups is not None:
             work = Workspace(work.data.replace(groups=self.groups.astype(jnp.int32)), work.solver)
         fit = estimator.run(work)
@@ -148,10 +148,9 @@ class Analysis(Value):
 
 def _residual_mean_square(estimator: Estimator, work: Workspace, fit: Fit) -> Array:
     """Pearson's statistic over its degrees of freedom, which is what a free dispersion is."""
-    if not (estimator.fixed_dispersion and hasattr(estimator, "model")):
+    if not estimator.fixed_dispersion or estimator.model is None:
         return fit.dispersion
-    rows, family = work.rows, estimator.model.family
-    family = family.replace(theta=fit.theta) if "theta" in fit.extra else family
+    rows, family = work.rows, estimator.model.with_estimates(fit.extra).family
     mean = estimator.mean(rows.plus_offset(work.design.predict(fit.coef)), fit)
     squares = divide((rows.y - mean) ** 2, family.variance(mean))
     return total(rows.mask(rows.weigh(squares))) / fit.df_resid

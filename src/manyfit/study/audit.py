@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 
 from manyfit.batch.engine import Task, map_rows
-from manyfit.core.loop import Solver
+from manyfit.solve.passes import Solver
 from manyfit.study.binding import Setup
 from manyfit.study.cells import Cell
 from manyfit.study.definition import name_of

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from manyfit.batch.code.identity import Code, holds_code, is_users
 from manyfit.batch.layout import devices, engine_settings, layout_for
 from manyfit.core.checks import check_choice, choose, nearest
-from manyfit.core.code import Code, holds_code, is_users
-from manyfit.core.estimator import cast
+from manyfit.core.value import cast
 from manyfit.scenarios.base import Scenario
 from manyfit.study import functions
 from manyfit.study.analysis import (
@@ -230,7 +230,7 @@ class Binder:
                 table, point, inputs, lambda call: task(FunctionStatistic(call))
             )
             return FunctionStatistic(call)
-        from manyfit.scenarios.analyses import TESTS, bootstrap_interval
+        from manyfit.inference.resampling.analyses import TESTS, bootstrap_interval
 
         settings = {k: hashable(v) for k, v in ({"level": self.definition.level} | table).items()}
         if "bootstrap" in settings:

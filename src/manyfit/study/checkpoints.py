@@ -20,7 +20,7 @@ import jax
 import numpy as np
 
 from manyfit import __version__
-from manyfit.core.folders import cache_folder
+from manyfit.batch.folders import cache_folder
 from manyfit.study.cells import Cell
 from manyfit.study.files import publish
 from manyfit.study.memory import Held, Memory

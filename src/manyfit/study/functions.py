@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable, Collection, Mapping
 from numbers import Real
-from typing import Any
+from typing import Any, Self
 
 import jax.numpy as jnp
 import numpy as np
@@ -11,11 +11,11 @@ from jax import Array
 
 from manyfit.core.checks import check_choice, nearest
 from manyfit.core.data import Data, Fit
-from manyfit.core.estimator import Estimator
 from manyfit.core.status import Status, first, when
 from manyfit.core.value import Value, static
-from manyfit.core.workspace import Workspace
+from manyfit.estimators.contract import Estimator
 from manyfit.scenarios.base import Draw, Scenario
+from manyfit.solve.workspace import Workspace
 from manyfit.study.settings import hashable, numeric
 
 SCENARIO_INPUTS = ("key", "fixed_key")
@@ -94,9 +94,15 @@ class FunctionScenario(Scenario):
         raise ValueError("The function must return (x, y, truth), (Data, truth) or a Draw.")
 
 
-class FunctionEstimator(Estimator):
+class FunctionEstimator(Estimator, abstract=True):
     call: Call
     key: Any = None
+
+    needs_full_rank = False
+    spare_rows = 0
+
+    def with_key(self, key: Array) -> Self:
+        return self.replace(key=key)
 
     def check(self, n: int, p: int) -> None:
         """Any shape will do: the function may well be meant for p > n."""

@@ -14,18 +14,11 @@ import jax
 
 from manyfit.batch.engine import worker_count
 from manyfit.batch.layout import devices, engine_settings
-from manyfit.estimators.biwls import BIWLS
-from manyfit.estimators.bwls import BWLS
-from manyfit.estimators.iwls import IWLS
-from manyfit.estimators.ols import OLS
-from manyfit.estimators.wls import WLS
 from manyfit.study.binding import Setup, row_numbers
 from manyfit.study.replication import Estimates, replicate
 from manyfit.study.summary import Inference, Summary, summarise
 from manyfit.study.tracing import signature
 
-# Only for these is a row of weight zero known to change nothing at all.
-_PADDABLE = (OLS, WLS, IWLS, BWLS, BIWLS)
 _NUMBERS_PER_COMPILATION = 5 * 10**7  # of X: about as long to fit as a program is to compile
 
 
@@ -62,7 +55,7 @@ def can_pad(setup: Setup) -> bool:
         source.rows is None
         and source.scenario.nested
         and all(
-            type(each.estimator) in _PADDABLE and each.groups is None and not each.statistics
+            each.estimator.paddable and each.groups is None and not each.statistics
             for each in setup.analyses.values()
         )
     )

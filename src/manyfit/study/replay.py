@@ -9,8 +9,8 @@ from jax import Array
 from manyfit.batch.engine import Task, map_rows
 from manyfit.core.checks import check_count
 from manyfit.core.data import Data, Fit
-from manyfit.core.loop import Solver
-from manyfit.core.status import DOUBTFUL, Status
+from manyfit.core.status import Status
+from manyfit.solve.passes import DOUBTFUL, Solver
 from manyfit.study.binding import Setup
 from manyfit.study.definition import MOST_REPLICATIONS
 from manyfit.study.replication import Replication

@@ -8,15 +8,15 @@ import numpy as np
 from jax import Array
 
 from manyfit.batch.engine import Task, map_rows
-from manyfit.core.data import Data
-from manyfit.core.estimator import check_shapes
-from manyfit.core.loop import Solver
-from manyfit.core.numerics import anywhere
-from manyfit.core.randomness import key_of
-from manyfit.core.status import DEFERRED, DOUBTFUL, when
+from manyfit.core.data import Data, check_shapes
+from manyfit.core.status import when
 from manyfit.core.value import Value, static
-from manyfit.core.workspace import Workspace
-from manyfit.scenarios.base import Draw, Scenario, subkey
+from manyfit.numerics.keys import key_of
+from manyfit.numerics.samplers import subkey
+from manyfit.numerics.sums import anywhere
+from manyfit.scenarios.base import Draw, Scenario
+from manyfit.solve.passes import DEFERRED, DOUBTFUL, Solver
+from manyfit.solve.workspace import Workspace
 from manyfit.study.analysis import Analysis, Outcome
 
 

@@ -12,11 +12,11 @@ from typing import Any
 import numpy as np
 
 from manyfit.core.checks import check_choice, choose
+from manyfit.core.names import snake_case
 from manyfit.core.text import printable
 from manyfit.core.value import Value
-from manyfit.estimators.catalogue import METHODS
-from manyfit.models.families import FAMILIES
-from manyfit.models.links import LINKS
+from manyfit.estimators.contract import ESTIMATORS
+from manyfit.families.links import LINKS, Link
 from manyfit.scenarios.catalogue import KINDS
 from manyfit.scenarios.designs import DESIGNS
 from manyfit.scenarios.noise import CONTAMINATION, DISPERSIONS, ERRORS
@@ -162,9 +162,8 @@ def describe(item: Any, kinds: Mapping[str, type] | None = None) -> Any:
 
 def _describe_value(value: Value, kinds: Mapping[str, type]) -> Any:
     cls = type(value)
-    for table in (FAMILIES, LINKS):
-        if table.get(str(getattr(value, "name", ""))) is value:
-            return value.name  # type: ignore[attr-defined]
+    if isinstance(value, Link) and LINKS.get(value.name) is value:
+        return value.name
     place = f"{cls.__module__}:{cls.__name__}"
     heads = [
         *(
@@ -174,7 +173,8 @@ def _describe_value(value: Value, kinds: Mapping[str, type]) -> Any:
             if kind is cls
         ),
         *({"kind": name} for name, at in KINDS.items() if place == f"manyfit.scenarios.{at}"),
-        *({"method": name} for name, at in METHODS.items() if place == f"manyfit.estimators.{at}"),
+        *[{"method": snake_case(cls.__name__)}]
+        * (cls in ESTIMATORS.values() and cls.is_built_in()),
         {"code": cls.__name__},
     ]
     settings = {}

@@ -9,8 +9,8 @@ from numbers import Real
 from typing import Any
 
 from manyfit.core.checks import check_choice, nearest
-from manyfit.core.estimator import Estimator
 from manyfit.estimators.catalogue import method_class
+from manyfit.estimators.contract import Estimator
 from manyfit.scenarios.base import Scenario
 from manyfit.scenarios.catalogue import scenario_class
 from manyfit.study.definition import Definition, Point

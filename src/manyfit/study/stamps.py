@@ -10,7 +10,7 @@ from functools import cache
 from importlib.metadata import version
 from typing import Any
 
-from manyfit.core.code import Code
+from manyfit.batch.code.identity import Code
 
 Stamp = dict[str, Any]
 

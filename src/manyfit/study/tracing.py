@@ -6,11 +6,11 @@ from typing import Any
 import jax
 import numpy as np
 
+from manyfit.batch.code.frozen import FROZEN, seeds_a_generator
+from manyfit.batch.code.identity import Code, holds_code, traced, users_code
+from manyfit.batch.code.source import source_digest
 from manyfit.batch.layout import engine_settings
-from manyfit.core.code import Code, holds_code, traced, users_code
-from manyfit.core.loop import Solver
-from manyfit.core.randomness import FROZEN, seeds_a_generator
-from manyfit.core.source import source_digest
+from manyfit.solve.passes import Solver
 from manyfit.study import functions
 from manyfit.study.definition import Point
 from manyfit.study.functions import Call

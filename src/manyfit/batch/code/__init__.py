@@ -1,0 +1,1 @@
+"""A user's code is known by what it computes."""

@@ -1,0 +1,124 @@
+"""One data set, fitted within the caller's own JAX program."""
+
+import math
+from collections.abc import Callable
+from contextlib import nullcontext, suppress
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from manyfit.batch.code.identity import (
+    Code,
+    Pinned,
+    holds_code,
+    identify,
+    pin,
+    unpinned,
+    users_fields,
+)
+from manyfit.batch.workarounds.forking import check_not_forked
+from manyfit.batch.workarounds.programs import make_room, unseen
+from manyfit.core.data import Data, Fit, check_shapes
+from manyfit.core.indexes import index_of, shared_index
+from manyfit.core.limits import check_memory
+from manyfit.core.value import cast
+from manyfit.estimators.contract import Estimator
+from manyfit.solve.passes import Solver, in_careful_pass, in_passes
+from manyfit.solve.workspace import Workspace
+
+# The declared types of a family's and a link's functions, and how many arrays each takes.
+_ELEMENTWISE: dict[Any, int] = {Callable[[Array], Array]: 1, Callable[[Array, Array], Array]: 2}
+
+
+def _with_slope(function: Callable[..., Array], *arrays: Array) -> Any:
+    """A function may have its own rule for its derivative, which only differentiating it shows."""
+    with suppress(NotImplementedError, TypeError, ValueError):  # it need not have a derivative
+        return jax.jvp(function, arrays, arrays)
+    return function(*arrays)
+
+
+def _rehearse(estimator: Estimator, work: Workspace) -> Any:
+    """Trace no more than the user wrote, since this is done before every fit."""
+    parts, y = list(users_fields(estimator)), work.rows.y
+    if all(kind in _ELEMENTWISE for _, kind in parts):
+        return [_with_slope(function, *[y] * _ELEMENTWISE[kind]) for function, kind in parts]
+    return (
+        estimator.rehearse(work) if estimator.is_built_in() else Estimator.rehearse(estimator, work)
+    )
+
+
+def code_of(estimator: Estimator, data: Data) -> Code:
+    """What the user's code in an estimator now computes, for data sets of this shape."""
+    if not holds_code(estimator):
+        return ()
+    (n, p), dtype = data.x.shape[-2:], jnp.result_type(float)
+    types = {"groups": jnp.int32}
+    shapes = {
+        name: jax.ShapeDtypeStruct((n, p) if name == "x" else (n,), types.get(name, dtype))
+        for name, part in vars(data).items()
+        if part is not None
+    }
+    return identify(
+        lambda estimator, one: _rehearse(estimator, Workspace(Data(**one), Solver())),
+        cast(estimator, dtype),
+        shapes,
+    )
+
+
+def traceable(estimator: Estimator, data: Data) -> tuple[Estimator, Data]:
+    """Check one data set and its estimator, and give all their numbers the data's precision."""
+    check_not_forked()
+    shared_index(index_of(data.x), per_row(estimator, data), "x")
+    check_memory("The design", 8 * math.prod(getattr(data.x, "shape", ())))
+    parts = vars(data).values()
+    data = Data(*(None if part is None else jnp.asarray(unseen(part)) for part in parts))
+    check_shapes(data)
+    estimator.check(*data.x.shape)
+    check_room(estimator, *data.x.shape)
+    estimator, data = estimator.prepare(data)
+    dtype = jnp.result_type(data.x, data.y, float)
+    numbers = jax.tree.map(lambda part: part.astype(dtype), data.replace(groups=None))
+    return cast(estimator, dtype), numbers.replace(groups=data.groups)
+
+
+def per_row(estimator: Estimator, data: Data) -> dict[str, Any]:
+    """Whatever the caller gave with a value for each row of x, by name."""
+    groups = estimator.row_labels if data.groups is None else data.groups
+    return {"y": data.y, "weights": data.weights, "offset": data.offset, "groups": groups}
+
+
+def check_room(estimator: Estimator, n: int, p: int) -> None:
+    """A fit holds its design, a weighted copy, and square matrices unless the design is wide."""
+    numbers = 2 * n * p + 3 * p * min(n, p) + estimator.workload(n, p)
+    check_memory(f"A fit to {n:,} rows and {p:,} columns", 8 * numbers)
+
+
+def fit_directly(estimator: Estimator, data: Data) -> Fit:
+    traced = any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves((estimator, data)))
+    with nullcontext() if traced else jax.enable_x64(True):
+        estimator, data = traceable(estimator, data)
+        return _fit(pin(estimator, code_of(estimator, data)), data)
+
+
+def _attempt(estimator: Estimator | Pinned, data: Data, solver: Solver) -> tuple[Fit, Array]:
+    fit = unpinned(estimator, lambda own: own.run(Workspace(data, solver)))
+    return fit, fit.status
+
+
+@jax.jit
+def _fit(estimator: Estimator | Pinned, data: Data) -> Fit:
+    make_room()
+    return _in_passes(estimator, data)
+
+
+@jax.custom_jvp
+def _in_passes(estimator: Estimator | Pinned, data: Data) -> Fit:
+    return in_passes(partial(_attempt, estimator, data))
+
+
+@_in_passes.defjvp
+def _in_passes_jvp(primals: Any, tangents: Any) -> Any:
+    return jax.jvp(lambda *given: in_careful_pass(partial(_attempt, *given)), primals, tangents)

@@ -1,0 +1,32 @@
+"""Keep a long-lived process from drowning in compiled programs."""
+
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+_MAPS, _LIMIT = Path("/proc/self/maps"), Path("/proc/sys/vm/max_map_count")
+
+
+def make_room() -> None:
+    """Drop JAX's compiled programs if another might not fit. Call it while tracing a new one.
+
+    XLA maps several hundred regions of memory for each program, and crashes when Linux's limit on
+    their number is reached, which takes one or two hundred programs.
+    """
+    try:
+        crowded = _MAPS.read_bytes().count(b"\n") > 0.7 * int(_LIMIT.read_text())
+    except OSError:  # another system, which has no such limit
+        return
+    if crowded:
+        jax.clear_caches()
+
+
+def unseen(array: Any) -> Any:
+    """A new view of a NumPy array.
+
+    JAX remembers its conversion of an array by identity. If the caller's own program has used it
+    with x64 off, we would be handed that float32 copy.
+    """
+    return array.view() if isinstance(array, np.ndarray) else array

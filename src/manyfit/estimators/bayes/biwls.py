@@ -1,0 +1,87 @@
+"""Bayes-weighted IWLS."""
+
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from manyfit.core.data import Fit
+from manyfit.core.status import Status, first
+from manyfit.estimators.bayes.base import BayesEstimator, bayes_extra
+from manyfit.estimators.bayes.prior import BayesCriterion, Prior
+from manyfit.estimators.glm.maximum import Maximum, examine, maximum_likelihood
+from manyfit.families.likelihood import pearson_squares
+from manyfit.numerics.sums import total
+from manyfit.solve.loop import Solution
+from manyfit.solve.newton import Newton
+from manyfit.solve.workspace import Workspace
+
+
+class BIWLS(BayesEstimator):
+    """From the IWLS fit, solve Σ u (y - μ)(dμ/dη) x / V = 0 with the Bayes weights u.
+
+    With ``prior_df="auto"`` it fits at ν = 4, chooses ν from 2, 4, 8, 16 and ∞ by marginal
+    likelihood, and refits. The result reports ``prior_df`` and ``prior_scale``.
+    """
+
+    paddable = True
+
+    def solve(self, work: Workspace) -> Fit:
+        best = work.share(maximum_likelihood, self.model)
+        best = best._replace(status=first(self.data_status(work), best.status))
+        prior = self.prior(work, best.likelihood, best.coef, best.information)
+        if self.model.family.discrete:
+            rate, scale = prior.rate, jnp.asarray(self.known_scale(best.coef))
+            equations = self.count_equations(work, best.likelihood, prior)
+            skip = best.status != Status.OK
+            solution = work.minimise(equations, best.coef, skip=skip)
+        else:
+            solution, rate, scale = self._continuous(work, best, prior)
+        prior = prior.replace(rate=rate)
+
+        final = examine(work, best.likelihood, solution, best.status)
+        u = prior.weights_at(final.terms, scale)
+        dispersion = self.dispersion(work, pearson_squares(final.terms))
+        solved = self.final_equations(work, best.likelihood, prior, scale, final.coef)
+        return Fit(
+            final.coef,
+            dispersion=dispersion,
+            deviance=2 * total(final.terms.loss),
+            iterations=best.iterations + solution.iterations,
+            status=final.status,
+            cov=self.covariance(work, prior, solved, dispersion * final.information.inverse)[0],
+            weights=u * final.terms.expected,
+            extra=best.extra | bayes_extra(work, prior, scale, u, final.terms),
+        )
+
+    def _continuous(
+        self, work: Workspace, best: Maximum, prior: Prior
+    ) -> tuple[Solution, Array, Array]:
+        known = self.known_scale(best.coef)
+
+        def fit(previous: Solution, rate: Array, scale: Array) -> tuple[Solution, Array, Array]:
+            # Without reweighting the answer is the IWLS fit, so that is the place to start.
+            start = jnp.where(rate > 0, previous.coef, best.coef)
+            found = work.minimise(
+                BayesCriterion(best.likelihood, prior.replace(rate=rate), known),
+                start,
+                step=Newton(exact=prior.groups.singletons),
+                further=jnp.log(scale)[None] if known is None else None,
+                skip=previous.status != Status.OK,
+            )
+            scale = scale if found.further is None else jnp.exp(found.further[0])
+            return found.after(previous)._replace(further=None), rate, scale
+
+        def choose(state: Any) -> tuple[Array, Array]:
+            terms = best.likelihood.terms(work.design.predict(state[0].coef))
+            return prior.best(prior.groups.totals(2 * terms.loss), known)
+
+        def stage(state: Any, second: Array) -> tuple[Any, None]:
+            return fit(state[0], *lax.cond(second, choose, lambda state: state[1:], state)), None
+
+        scale = prior.scale(prior.groups.totals(2 * best.terms.loss)) if known is None else known
+        begun = Solution.at(best.coef, best.status)
+        if not self.automatic:
+            return fit(begun, prior.rate, scale)
+        # A scan over the two stages compiles the loop once for both.
+        return lax.scan(stage, (begun, prior.rate, scale), jnp.array([False, True]))[0]

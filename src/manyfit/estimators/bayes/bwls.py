@@ -1,0 +1,103 @@
+"""One Bayes-weighted solve from a pilot fit."""
+
+from dataclasses import KW_ONLY
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from manyfit.core.data import Fit
+from manyfit.core.status import first
+from manyfit.estimators.bayes.base import BayesEstimator, bayes_extra
+from manyfit.estimators.bayes.centring import DEFAULT_DF
+from manyfit.estimators.bayes.prior import Prior
+from manyfit.estimators.equations import Equations
+from manyfit.estimators.fitted import Fitted
+from manyfit.estimators.glm.starts import linked_response, pilot
+from manyfit.estimators.glm.wls import Linearised, linearise
+from manyfit.families.base import Terms
+from manyfit.families.likelihood import Likelihood, pearson_squares
+from manyfit.numerics.sums import total
+from manyfit.solve.workspace import Workspace
+
+
+class BWLS(BayesEstimator):
+    """WLS with each classical weight multiplied by its Bayes weight at the pilot."""
+
+    _: KW_ONLY
+    prior_df: Any = DEFAULT_DF
+
+    paddable = True
+
+    def solve(self, work: Workspace) -> Fit:
+        at = work.share(bayes_pilot, self)[0]
+        prior = self.prior(work, at.likelihood, at.coef, at.information)
+        deviances, scale = prior.groups.totals(2 * at.terms.loss), self.known_scale(at.coef)
+        if self.automatic:
+            rate, scale = prior.best(deviances, scale)
+            prior = prior.replace(rate=rate)
+        elif scale is None:
+            scale = prior.scale(deviances)
+        equations = self.equations_at(work, at.likelihood, prior, scale, at.coef)
+        factor = work.design.factor(equations.weights)
+        step = at.step(work, factor, equations.weights, equations.score)
+        solved = self.final_equations(work, at.likelihood, prior, scale, step.coef)
+        classical = self.dispersion(work, pearson_squares(step.left)) * at.information.inverse
+        cov, status = self.covariance(work, prior, solved, classical)
+        u = prior.weights_at(at.terms, scale)
+        return Fit(
+            step.coef,
+            dispersion=self.dispersion(work, pearson_squares(step.terms)),
+            deviance=2 * total(step.terms.loss),
+            iterations=1,
+            status=first(self.data_status(work), at.status, factor.status, status),
+            cov=cov,
+            weights=equations.weights,
+            extra=at.extra | bayes_extra(work, prior, scale, u, step.left),
+        )
+
+    def weighing_terms(self, fitted: Fitted) -> Terms:
+        at = fitted.work.share(bayes_pilot, self)[0]
+        return fitted.checked(at.terms, at.status)
+
+    def final_equations(
+        self, work: Workspace, likelihood: Likelihood, prior: Prior, scale: Array, coef: Array
+    ) -> Equations:
+        at, solved = work.share(bayes_pilot, self)
+        # Nothing keeps one solve within the range of the means, but its pilot lies there.
+        coef = jnp.where(likelihood.outside(work.design.predict(coef)), at.coef, coef)
+        own = super().final_equations(work, likelihood, prior, scale, coef)
+        return own._replace(pilot=solved._replace(residual_sd=own.residual_sd))
+
+
+def bayes_pilot(work: Workspace, estimator: BWLS) -> tuple[Linearised, Equations]:
+    """The pilot, and the equations that it solves.
+
+    It is WLS's, or least squares of g(y) on X where that has the lower Q. Outliers drag the
+    first, and one solve would not undo that. The second is biased, but as n grows it can win
+    only if it is the nearer to the minimum of Q.
+    """
+    at = work.share(linearise, estimator.model)
+    coef = work.share(pilot, estimator.model).coef
+    eta, known = work.design.predict(coef), work.rows.weigh(jnp.ones_like(at.eta))
+    least_squares = Equations(known * (linked_response(at.likelihood) - eta), known)
+    if estimator.model.link.name == "identity":
+        return at, least_squares
+    maximum = Equations(at.terms.score, at.terms.expected)
+    if estimator.model.family.discrete:  # their centred equations minimise nothing
+        return at, maximum
+    better = _has_lower_criterion(work, estimator, at, eta)
+    solved = jax.tree.map(partial(jnp.where, better), least_squares, maximum)
+    return at.moved_to(work, jnp.where(better, coef, at.coef)), solved
+
+
+def _has_lower_criterion(work: Workspace, estimator: BWLS, at: Linearised, eta: Array) -> Array:
+    """Whether Q is lower at ``eta`` than at WLS's pilot, at the scale that suits ``eta``."""
+    prior = estimator.prior(work, at.likelihood, at.coef, at.information)
+    own, other = (prior.groups.totals(2 * t.loss) for t in (at.terms, at.likelihood.terms(eta)))
+    scale = estimator.known_scale(eta)
+    scale = prior.scale(other) if scale is None else scale
+    lower = prior.criterion(other / scale, scale) < prior.criterion(own / scale, scale)
+    return lower & prior.reweights & ~at.likelihood.outside(eta)

@@ -1,0 +1,224 @@
+"""What every estimator is: a frozen value that solves one data set, and says what it is."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from enum import Enum
+from typing import TYPE_CHECKING, Any, Self
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from manyfit.core.checks import Unavailable
+from manyfit.core.data import Data, Fit
+from manyfit.core.names import snake_case
+from manyfit.core.status import Status, first, when
+from manyfit.core.value import Value
+from manyfit.families.likelihood import response_status
+from manyfit.families.model import Model
+from manyfit.solve.workspace import Workspace
+
+if TYPE_CHECKING:
+    from manyfit.estimators.equations import Equations, Influence
+    from manyfit.estimators.fitted import Fitted
+
+ESTIMATORS: dict[str, type["Estimator"]] = {}  # those defined so far, by their names in snake case
+
+
+class Kind(Enum):
+    """How an estimate depends on the data. Each value completes "..., because <estimator> ..."."""
+
+    GENERAL = "is of no special kind"
+    REWEIGHTED = "takes its weights from the responses"
+    ROBUST = "weights rows by their own residuals"
+    TRANSFORMED = "fits a transformed, positive response"
+    SHRUNKEN = "shrinks its coefficients"
+    SELECTED = "chooses its columns from the data"
+    MISMEASURED = "is given X with measurement error"
+    NONLINEAR = "has parameters that need not multiply the columns of X"
+
+
+class Estimator(Value):
+    """A subclass supplies ``solve``. Its annotated attributes are its settings.
+
+    The other members are declarations, as attributes or properties. Inference gives what follows
+    from them, and refuses the rest by name. Defining a class registers its name for study files
+    and the command line, unless it is ``abstract``.
+    """
+
+    def __init_subclass__(cls, abstract: bool = False) -> None:
+        super().__init_subclass__()
+        if "solve" in vars(cls):
+            # These promise something about one ``solve``, so another must promise it again.
+            if "paddable" not in vars(cls):
+                cls.paddable = False  # type: ignore[assignment, method-assign]
+            if "maximises_likelihood" not in vars(cls):
+                cls.maximises_likelihood = False  # type: ignore[assignment, method-assign]
+        name = snake_case(cls.__name__)
+        taken = name in ESTIMATORS and ESTIMATORS[name].is_built_in()
+        if not (abstract or taken):
+            ESTIMATORS[name] = cls
+
+    def solve(self, work: Workspace) -> Fit:
+        """The estimate and its status. Without ``se`` or ``cov`` it gets an HC3 sandwich."""
+        raise NotImplementedError(f"{type(self).__name__} must define solve(self, work).")
+
+    def check(self, n: int, p: int) -> None:
+        """Raise ``ValueError`` if the settings are wrong, or wrong for an n by p design."""
+        if n < p + self.spare_rows:
+            needed = "more rows than columns (n > p)" if self.spare_rows else "n >= p"
+            raise ValueError(
+                f"X has {n} rows and {p} columns, but this fit needs {needed}. "
+                "Rows are observations: is X transposed?"
+            )
+
+    # What it is.
+
+    @property
+    def model(self) -> Model | None:
+        """The family and link, which give predictions, residuals and measures of fit."""
+        return None
+
+    @property
+    def kind(self) -> Kind:
+        return Kind.GENERAL
+
+    @property
+    def maximises_likelihood(self) -> bool:
+        """Whether the estimate is its model's maximum, which resampling can find more quickly."""
+        return False
+
+    @property
+    def classical_covariance(self) -> bool:
+        """Whether its own covariance is the dispersion over X'WX."""
+        return self.maximises_likelihood
+
+    @property
+    def paddable(self) -> bool:
+        """Whether further rows of weight zero change nothing, so that sizes can share a program."""
+        return False
+
+    @property
+    def needs_full_rank(self) -> bool:
+        """Whether invalid data, too few rows or dependent columns fail it before ``solve`` does."""
+        return True
+
+    @property
+    def spare_rows(self) -> int:
+        """The rows needed beyond one for each coefficient: 1 if a variance is estimated."""
+        return 1
+
+    @property
+    def fixed_dispersion(self) -> bool:
+        """Whether tests and intervals use the normal distribution, and not t."""
+        return self.model is not None and self.model.family.fixed_dispersion
+
+    @property
+    def caveat(self) -> str | None:
+        """What a reader of the standard errors must know, such as that they ignore selection."""
+        return None
+
+    def equations(self, fitted: "Fitted") -> "Equations | Influence":
+        """The estimating equations at the estimate, for sandwiches, leverage and influence."""
+        raise self.lacks("estimating equations", "A pairs bootstrap needs none.")
+
+    def parameters(self, fitted: "Fitted") -> Array | int:
+        """The number that AIC and BIC charge for."""
+        raise self.lacks("number of parameters")
+
+    def log_likelihood(self, fitted: "Fitted") -> Array:
+        """With all constants. By default, the model's at these coefficients."""
+        return fitted.family_loglik
+
+    def final_weights(self, fitted: "Fitted") -> Array:
+        """Those of the last least-squares solve."""
+        return fitted.terms.expected if self.maximises_likelihood else fitted.detail("weights")
+
+    def row_factors(self, fitted: "Fitted") -> dict[str, Array]:
+        """By name, any factors by which it multiplied the rows' classical weights."""
+        return {}
+
+    def mean(self, eta: Array, fit: Fit) -> Array:
+        """The fitted response at a linear predictor, offset included."""
+        if self.model is None:
+            raise self.lacks("model")
+        return self.model.link.inverse(eta)
+
+    def transform(self, y: Array, fit: Fit) -> Array:
+        """The response on the scale that the model describes."""
+        return y
+
+    def untransform(self, values: Array, fit: Fit) -> Array:
+        return values
+
+    # How its settings meet the data.
+
+    @property
+    def row_labels(self) -> Any:
+        """Its setting ``groups``, if that holds a label for each row or names a column of them."""
+        return None
+
+    def prepare(self, data: Data) -> tuple[Self, Data]:
+        """Move any setting that has a value per row into the data, where it can be batched."""
+        return self, data
+
+    def for_terms(self, terms: Sequence[str]) -> Self:
+        """With any settings that name a formula's terms turned into positions."""
+        return self
+
+    def with_key(self, key: Array) -> Self:
+        """With a replication's random key, if it draws."""
+        return self
+
+    def workload(self, n: int, p: int) -> int:
+        """Roughly how many numbers one fit works on, apart from X. Tiles are sized by it."""
+        return 6 * n
+
+    # What the library does with it.
+
+    def fit(self, data: Data) -> Fit:
+        """Fit one data set, in the precision it is given. Use it under jit, vmap and grad."""
+        from manyfit.batch.direct import fit_directly
+
+        return fit_directly(self, data)
+
+    def run(self, work: Workspace) -> Fit:
+        """``solve``, with every field filled in, and NaN in place of a failed fit's numbers."""
+        fit = self._with_errors(work, self.solve(work))
+        invalid = fit.status == Status.INVALID_DATA
+        if self.model is not None and self.kind is not Kind.TRANSFORMED:
+            invalid |= response_status(work, self.model) != Status.OK
+        status = first(
+            when(invalid, Status.INVALID_DATA),
+            when(
+                (fit.df_resid < self.spare_rows) & ~work.invalid_rows, Status.TOO_FEW_OBSERVATIONS
+            ),
+            work.status if self.needs_full_rank else Status.OK,
+            fit.status,
+            work.solver.failure(~jnp.isfinite(fit.coef).all(), Status.NOT_CONVERGED),
+        )
+
+        def blank(value: Array) -> Array:
+            inexact = jnp.issubdtype(value.dtype, jnp.floating)
+            return jnp.where(status == Status.OK, value, jnp.nan) if inexact else value
+
+        return jax.tree.map(blank, fit).replace(status=status, df_resid=fit.df_resid)
+
+    def _with_errors(self, work: Workspace, fit: Fit) -> Fit:
+        from manyfit.estimators.fitted import Fitted
+
+        if fit.se is None and fit.cov is None:
+            with suppress(Unavailable):
+                fitted = Fitted(self, work, fit.completed(work.df_resid))
+                cov = fitted.sandwich(power=1).matrix
+                fit = fit.replace(cov=cov, status=first(fit.status, fitted.status))
+        return fit.completed(work.df_resid)
+
+    def rehearse(self, work: Workspace) -> Any:
+        """Call all the user's code in it. This is traced before every fit, and never run."""
+        fit, y = self.run(work), work.rows.y
+        mean = None if self.model is None else self.mean(y, fit)
+        return fit, mean, self.transform(y, fit), self.fixed_dispersion
+
+    def lacks(self, what: str, remedy: str = "") -> Unavailable:
+        return Unavailable(f"{type(self).__name__} declares no {what}. {remedy}".strip())

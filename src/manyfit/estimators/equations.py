@@ -1,0 +1,142 @@
+"""Estimating equations, and the sandwiches, leverage and influence that follow from them."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from manyfit.numerics import tolerances
+from manyfit.numerics.sums import dot
+from manyfit.numerics.tolerances import epsilon
+from manyfit.solve.design import Design, Factor, invert
+from manyfit.solve.workspace import Workspace
+
+
+class Covariance(NamedTuple):
+    """``back @ inner @ back.T``, kept apart: an ill-conditioned product loses what x'Vx needs."""
+
+    inner: Array
+    back: Array | None = None
+
+    def _in_basis(self, rows: Array) -> Array:
+        return rows if self.back is None else dot(rows, self.back)
+
+    @property
+    def matrix(self) -> Array:
+        return self.inner if self.back is None else dot(self.back, dot(self.inner, self.back.T))
+
+    def of(self, rows: Array) -> Array:
+        """The covariance of ``rows @ coef``."""
+        rows = self._in_basis(rows)
+        return dot(rows, dot(self.inner, rows.T))
+
+    def variances(self, rows: Array) -> Array:
+        """The diagonal of that, and NaN where cancellation has left under three digits."""
+        rows = self._in_basis(rows)
+        variance = jnp.sum(dot(rows, self.inner) * rows, axis=1)
+        most = dot(jnp.abs(rows), jnp.sqrt(jnp.diagonal(self.inner))) ** 2
+        return jnp.where(variance >= 1e3 * epsilon(most) * most, variance, jnp.nan)
+
+
+def slack(leverage: Array) -> Array:
+    """1 - h. A row that is fitted exactly says nothing of its own variance, and gives NaN."""
+    return jnp.where(1 - leverage > tolerances.DISTINCT(leverage), 1 - leverage, jnp.nan)
+
+
+def _enlarged(scores: Array, leverage: Array, power: float) -> Array:
+    """Fitting shrinks a score. A ``power`` of 0 leaves it so, for HC0; ½ gives HC2, and 1 HC3."""
+    return scores / slack(leverage) ** power if power else scores
+
+
+class Equations(NamedTuple):
+    """Each row's part in X' score = penalty @ coef. Rows of weight zero must give zeros."""
+
+    score: Array
+    weights: Array  # of the regression that the equations amount to, which sets the leverage
+    curvature: Array | None = None  # minus the score's slope in the predictor, if not ``weights``
+    penalty: Array | None = None  # (p, p)
+    mapping: Array | None = None  # (p, p): the estimate is this times the root
+    pilot: "Equations | None" = None  # the estimate is one weighted solve from the root of these
+    residual_sd: Array | None = None  # the model's, on the link scale, for rows of leverage 1
+
+    def factor(self, work: Workspace) -> Factor:
+        return work.design.factor(self.weights, self.penalty)
+
+    def leverage(self, work: Workspace, factor: Factor) -> Array:
+        """How far each fitted value follows its own working response."""
+        if self.mapping is None:
+            return self.weights * factor.quadratic()
+        pull = dot(
+            self.mapping, factor.restore_rows(dot(factor.basis_inverse, factor.basis.columns))
+        )
+        return self.weights * jnp.sum(pull * work.design.columns, axis=0)
+
+    def influence(self, work: Workspace, factor: Factor, power: float) -> Array:
+        """(p, n): how far each row moves the estimate."""
+        return dot(self._back(factor), self._influence(factor, power))
+
+    def covariance(self, work: Workspace, factor: Factor, power: float) -> Covariance:
+        if self.pilot is None:  # a Gram matrix is quicker than each row's influence
+            bread, own = self._bread(factor)
+            meat = factor.basis.gram(own._scores(factor.basis, factor.basis_inverse, power) ** 2)
+            inner = dot(bread, dot(meat, bread))
+        else:
+            influence = self._influence(factor, power)
+            inner = dot(influence, influence.T)
+        return Covariance(inner, factor.back if self.mapping is None else self._back(factor))
+
+    def _back(self, factor: Factor) -> Array:
+        """From the root in the factor's working basis to the estimate."""
+        back = factor.restore_rows(jnp.eye(len(factor.diagonal), dtype=self.score.dtype))
+        return back if self.mapping is None else dot(self.mapping, back)
+
+    def _bread(self, factor: Factor) -> tuple[Array, "Equations"]:
+        if self.curvature is None:
+            return factor.basis_inverse, self
+        bread, definite = invert(factor.gram(self.curvature, self.penalty))
+        # In a small sample the true bread can fail to be definite; the weights never do.
+        own = self._replace(curvature=jnp.where(definite, self.curvature, self.weights))
+        return jnp.where(definite, bread, factor.basis_inverse), own
+
+    def _scores(self, basis: Design, inverse: Array, power: float) -> Array:
+        leverage = self.weights * jnp.sum(dot(inverse, basis.columns) * basis.columns, axis=0)
+        if self.residual_sd is None:
+            return _enlarged(self.score, leverage, power)
+        alone = jnp.isnan(slack(leverage))
+        curvature = self.weights if self.curvature is None else self.curvature
+        seen = _enlarged(self.score, jnp.where(alone, 0, leverage), power)
+        return jnp.where(alone, curvature * self.residual_sd, seen)
+
+    def _influence(self, factor: Factor, power: float) -> Array:
+        basis, inverse = factor.basis, factor.basis_inverse
+        bread, own = self._bread(factor) if self.pilot is None else (inverse, self)
+        influence = dot(bread, basis.columns) * own._scores(basis, inverse, power)[None]
+        if self.pilot is None:
+            return influence
+        # One solve removes only part of the pilot's error, and the estimate carries the rest.
+        kept = jnp.eye(len(inverse), dtype=inverse.dtype) - dot(inverse, basis.gram(self.curvature))
+        before = invert(basis.gram(self.pilot.weights))[0]
+        scores = self.pilot._scores(basis, before, power)
+        return influence + dot(dot(kept, before), basis.columns) * scores[None]
+
+
+class Influence(NamedTuple):
+    """For equations of any other form: each row's scores, times the inverse of their Jacobian.
+
+    Leverage is then that of X under the known weights.
+    """
+
+    values: Array  # (p, n)
+
+    def factor(self, work: Workspace) -> Factor:
+        return work.factor
+
+    def leverage(self, work: Workspace, factor: Factor) -> Array:
+        return work.rows.weigh(factor.quadratic())
+
+    def influence(self, work: Workspace, factor: Factor, power: float) -> Array:
+        return _enlarged(self.values, self.leverage(work, factor)[None], power)
+
+    def covariance(self, work: Workspace, factor: Factor, power: float) -> Covariance:
+        influence = self.influence(work, factor, power)
+        return Covariance(dot(influence, influence.T))

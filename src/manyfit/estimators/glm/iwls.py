@@ -1,0 +1,87 @@
+"""Generalised linear models by maximum likelihood."""
+
+from dataclasses import KW_ONLY
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array
+
+from manyfit.core.data import Fit
+from manyfit.estimators.contract import Estimator, Kind
+from manyfit.estimators.equations import Equations
+from manyfit.estimators.fitted import Fitted
+from manyfit.estimators.glm.maximum import maximum_likelihood
+from manyfit.families.base import FAMILIES, Family
+from manyfit.families.likelihood import pearson_squares
+from manyfit.families.links import Link
+from manyfit.families.model import Model
+from manyfit.numerics.sums import total
+from manyfit.solve.workspace import Workspace
+
+
+class FamilyEstimator(Estimator, abstract=True):
+    """The settings that every estimator of a generalised linear model takes.
+
+    ``link`` defaults to the family's usual one. ``theta`` is the negative binomial's: a number, or
+    "estimate", the default. ``quasi=True`` estimates the dispersion where the family fixes it at 1.
+    """
+
+    family: str | Family
+    link: str | Link | None = None
+    _: KW_ONLY
+    theta: Any = None
+    quasi: bool = False
+
+    def __post_init__(self) -> None:
+        # A compiled program is keyed on the code that it holds, and a name would hide the user's.
+        named = FAMILIES.get(self.family) if isinstance(self.family, str) else None
+        if named is not None and not named.is_built_in():
+            object.__setattr__(self, "family", named())
+
+    @property
+    def model(self) -> Model:
+        return Model.named(self.family, self.link, theta=self.theta)
+
+    @property
+    def fixed_dispersion(self) -> bool:
+        return self.model.family.fixed_dispersion and not self.quasi
+
+    @property
+    def spare_rows(self) -> int:
+        return 0 if self.fixed_dispersion and not self.model.family.unknown else 1
+
+    def parameters(self, fitted: Fitted) -> Array:
+        fitted.refuse("AIC or BIC", Kind.SHRUNKEN, Kind.MISMEASURED)
+        return fitted.model_parameters
+
+    def check(self, n: int, p: int) -> None:
+        _ = self.model  # raises for an unknown family or link
+        if not isinstance(self.quasi, bool):
+            raise ValueError(f"quasi must be True or False, not {self.quasi!r}.")
+        super().check(n, p)
+
+    def dispersion(self, work: Workspace, pearson: Array) -> Array:
+        """From the squared Pearson residuals."""
+        estimate = total(pearson) / work.df_resid
+        return jnp.ones_like(estimate) if self.fixed_dispersion else estimate
+
+
+class IWLS(FamilyEstimator):
+    """The maximum-likelihood estimate, by Newton steps on the observed information.
+
+    Standard errors use the expected information and Pearson's dispersion, as R's do.
+    """
+
+    paddable = True
+    maximises_likelihood = True
+
+    def solve(self, work: Workspace) -> Fit:
+        best = work.share(maximum_likelihood, self.model)
+        dispersion = self.dispersion(work, pearson_squares(best.terms))
+        return best.fit(dispersion, best.information.inverse)
+
+    def equations(self, fitted: Fitted) -> Equations:
+        return fitted.score_equations
+
+
+GLM = IWLS

@@ -1,0 +1,176 @@
+"""The maximum of a generalised linear model's likelihood, and the verdict on it."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from manyfit.core.data import Fit
+from manyfit.core.status import Status, first, when
+from manyfit.estimators.glm.ols import least_squares
+from manyfit.estimators.glm.restarts import highest_maximum
+from manyfit.estimators.glm.starts import pilot, start
+from manyfit.estimators.glm.theta import ThetaLikelihood
+from manyfit.families.base import Terms
+from manyfit.families.likelihood import Likelihood, information
+from manyfit.families.model import Model
+from manyfit.families.poisson import Poisson
+from manyfit.numerics import tolerances
+from manyfit.numerics.sums import anywhere, total
+from manyfit.numerics.tolerances import rounding
+from manyfit.solve.design import Factor
+from manyfit.solve.loop import Solution
+from manyfit.solve.newton import Newton
+from manyfit.solve.passes import deferred
+from manyfit.solve.problem import Problem
+from manyfit.solve.workspace import Workspace
+
+
+class Maximum(NamedTuple):
+    likelihood: Likelihood  # with any estimated theta in place
+    coef: Array
+    terms: Terms
+    information: Factor  # X'WX at the estimate
+    iterations: Array
+    status: Array
+    extra: dict[str, Array]
+
+    def fit(self, dispersion: Array, unscaled_cov: Array) -> Fit:
+        return Fit(
+            self.coef,
+            dispersion=dispersion,
+            deviance=2 * total(self.terms.loss),
+            iterations=self.iterations,
+            status=self.status,
+            cov=dispersion * unscaled_cov,
+            weights=self.terms.expected,
+            extra=self.extra,
+        )
+
+
+_SMALL_THETA = 0.5
+_MOST_UNEVEN = 2.0  # the mean square of the means, over the square of their mean
+_HUGE = 80.0  # a log theta that gives the Poisson, and whose exponential fits in float32
+
+
+def maximum_likelihood(work: Workspace, model: Model) -> Maximum:
+    if model.family.unknown:
+        return _with_theta(work, model)
+    if not model.linear:
+        return maximise(work, model)
+    likelihood, _, status = work.share(pilot, model)
+    solution = Solution.at(work.share(least_squares).coef, iterations=1)
+    return examine(work, likelihood, solution, status)
+
+
+def maximise(
+    work: Workspace, model: Model, problem_of: Callable[[Likelihood], Problem] = lambda same: same
+) -> Maximum:
+    """Iterate to the maximum of the likelihood, or of the problem made from it."""
+    status = work.share(pilot, model).status
+    likelihood, coef, retreat = start(work, model)
+    problem, skip = problem_of(likelihood), status != Status.OK
+    # With one maximum, no step on an old Hessian can lead to another.
+    step = Newton(reach=math.inf if model.convex and not model.restricted else 1)
+    solution = work.minimise(problem, coef, step=step, retreat=retreat, skip=skip)
+    if not model.convex:
+        solution = highest_maximum(work, likelihood, problem, solution)
+    return examine(work, likelihood, solution, status)
+
+
+def _with_theta(work: Workspace, model: Model) -> Maximum:
+    """Maximise over the negative binomial's theta too, from the fit at its limit, the Poisson."""
+    poisson = work.share(maximum_likelihood, model.replace(family=Poisson()))
+    rows, skip = work.rows, poisson.status != Status.OK
+    mu = poisson.likelihood.mean(work.design.predict(poisson.coef))
+    # The moment estimate of 1/theta has the sign of the likelihood's slope at the Poisson fit.
+    excess = rows.mean((rows.y - mu) ** 2 - rows.y) / rows.mean(mu**2)
+    limit = total(poisson.terms.loss - rows.weigh(Poisson().saturated_log_mass(rows.y)))
+    problem = ThetaLikelihood(poisson.likelihood, jnp.where(excess > 0, jnp.inf, limit))
+    # Rows with large counts can hide the others' dispersion from that estimate, and leave a
+    # higher maximum at a small theta. So where the means are uneven the search begins there.
+    even = rows.mean(mu**2) < _MOST_UNEVEN * rows.mean(mu) ** 2
+    guess = jnp.where((excess > 0) & (even | (excess > 1 / _SMALL_THETA)), 1 / excess, _SMALL_THETA)
+    solution = work.minimise(problem, poisson.coef, further=jnp.log(guess)[None], skip=skip)
+    log_theta, eta = jnp.asarray(solution.further)[0], work.design.predict(solution.coef)
+    profile = problem.profile(eta, log_theta)
+    no_better = (solution.status == Status.OK) & (profile.value >= problem.limit)
+    infinite = problem.poisson_like(eta, log_theta, profile) | no_better
+    solution = solution._replace(
+        coef=jnp.where(infinite, poisson.coef, solution.coef),
+        step=jnp.where(infinite, 0, solution.step),
+        status=when(~infinite, solution.status),
+    )
+    best = examine(
+        work, problem.at(jnp.where(infinite, _HUGE, log_theta)), solution, poisson.status
+    )
+    theta, information = (
+        jnp.exp(log_theta),
+        jnp.where(infinite, 1, profile.curvature - profile.slope),
+    )
+    extra = {
+        "theta": jnp.where(infinite, jnp.inf, theta),
+        "se_theta": jnp.where(infinite, jnp.nan, theta / jnp.sqrt(information)),
+    }
+    return best._replace(iterations=poisson.iterations + best.iterations, extra=extra)
+
+
+def examine(work: Workspace, likelihood: Likelihood, solution: Solution, earlier: Array) -> Maximum:
+    """Decide whether the point where the loop stopped is an interior optimum."""
+    model, solver = likelihood.model, work.solver
+    eta = work.design.predict(solution.coef)
+    terms = likelihood.terms(eta)
+    factor = information(work, model, terms)
+    unstarted = when(solution.status == Status.INVALID_START, Status.INVALID_START)
+    verdicts = [earlier, deferred(solution.status), unstarted]
+
+    loss = total(terms.loss)
+    if model.restricted:
+        sure = (solution.status == Status.OK) | (loss < 0)
+        on_boundary = likelihood.outside(eta, margin=tolerances.DISTINCT(eta))
+        verdicts.append(solver.failure(on_boundary, Status.BOUNDARY, sure))
+    if not model.flat or work.rows.weights is not None:
+        moved = work.rows.mask(work.design.predict(solution.step))
+        if model.family.reaches_edge:
+            verdicts.append(_runaway(work, likelihood, eta, moved, terms, factor))
+        # The loop's test is a sum, in which rows of very small weight go unheard.
+        limit = tolerances.SETTLED_PREDICTOR(eta) * model.link.scale(likelihood.predictor(eta))
+        verdicts.append(solver.needs_care(anywhere(jnp.abs(moved) > limit)))
+    broken = solver.failure(~jnp.isfinite(loss), Status.NOT_CONVERGED)
+    status = first(*verdicts, solution.status, broken, factor.status)
+    return Maximum(likelihood, solution.coef, terms, factor, solution.iterations, status, {})
+
+
+def _runaway(
+    work: Workspace,
+    likelihood: Likelihood,
+    eta: Array,
+    moved: Array,
+    terms: Terms,
+    information: Factor,
+) -> Array:
+    """Detect an estimate on its way to infinity from the last step, whatever the size of η.
+
+    A Newton step zeroes the linearised score. If each response on the edge keeps the sign of its
+    own term, no separating direction exists (Stiemke's lemma). Under separation some term is
+    cancelled by every step, however far the loop has gone.
+    """
+    edge = likelihood.on_edge
+    toward = jnp.sign(terms.score) * moved
+    suspect = anywhere(edge & (toward * jnp.abs(terms.observed) > jnp.abs(terms.score) / 4))
+    model, rows = likelihood.model, work.rows
+    separated = jnp.asarray(False)
+    if model.family.mean_range == (0, 1) and not model.restricted:
+        separated = ~anywhere(rows.mask(~(edge & ((2 * rows.y - 1) * eta > 0)), False))
+    if work.solver.careful:
+        # Rows can also be fitted so well that nothing is left to cancel, or to fix a coefficient.
+        faded = anywhere(rows.mask(edge & (terms.loss < rounding(eta)), False))
+        vanished = ~anywhere(terms.expected > 0) | (faded & (information.status != Status.OK))
+        return when(suspect | separated | vanished, Status.NO_FINITE_MLE)
+    # The quick pass stops sooner, so it wants proof: a direction in which no row gets worse.
+    # The step is one under partial separation, and the estimate itself under complete separation.
+    backward = total(jnp.where(edge, jnp.where(toward < 0, -toward, 0), jnp.abs(moved)))
+    proven = backward < tolerances.DISTINCT(eta) * total(jnp.abs(moved))
+    return work.solver.failure(suspect | separated, Status.NO_FINITE_MLE, proven | separated)

@@ -1,0 +1,1 @@
+"""Linear fits that resist outlying responses."""

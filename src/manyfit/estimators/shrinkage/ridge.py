@@ -1,0 +1,144 @@
+"""Ridge regression, with a given penalty or a rule that chooses it."""
+
+from dataclasses import KW_ONLY
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from manyfit.core.checks import check_number
+from manyfit.core.data import Data, Fit
+from manyfit.core.status import Status, first, when
+from manyfit.estimators.contract import Kind
+from manyfit.estimators.equations import Equations
+from manyfit.estimators.fitted import Fitted
+from manyfit.estimators.glm.ols import LinearEstimator, least_squares
+from manyfit.estimators.shrinkage.standardised import (
+    SHRUNKEN,
+    Standardised,
+    ridge_equations,
+    shrink,
+    standardise,
+)
+from manyfit.numerics.elementary import exp
+from manyfit.numerics.roots import find_root
+from manyfit.numerics.sums import dot, total
+from manyfit.solve.spectrum import inverse_spectrum
+from manyfit.solve.workspace import Workspace
+
+RULES = ("hkb1975", "hkb", "lw", "gcv")
+_LARGEST_K = 1e8  # GCV can fall for ever. By here the slopes are gone.
+_SEARCH_POINTS = 96
+
+
+class Ridge(LinearEstimator):
+    """Minimise RSS + k‖b‖², where b are the slopes of predictors centred and of unit length.
+
+    A constant column is the intercept, wherever it is, and is not penalised. Coefficients are in
+    the original units. ``MASS::lm.ridge``'s lambda is n·k.
+
+    ``k`` is a number or a rule, with p slopes and s² from least squares: "hkb1975" is p s²/‖b‖²,
+    "hkb" is (p - 2) s²/‖b‖², "lw" is (p - 2) s²/‖centred fit‖², and "gcv" minimises generalised
+    cross-validation over ``grid``, or over every k if there is none.
+    """
+
+    k: Any = "hkb1975"
+    _: KW_ONLY
+    grid: Any = None
+
+    kind = Kind.SHRUNKEN
+    caveat = SHRUNKEN
+    needs_full_rank = False
+
+    def check(self, n: int, p: int) -> None:
+        check_number("k", self.k, words=RULES, zero=True)
+        if self.grid is not None:
+            if not (isinstance(self.k, str) and self.k == "gcv"):
+                raise ValueError(f"grid is for k='gcv', not k={self.k!r}.")
+            _check_grid(self.grid)
+        super().check(n, p)
+
+    def prepare(self, data: Data) -> tuple[Self, Data]:
+        # As a list, each point of the grid would be an argument of the compiled program.
+        listed = self.grid is not None and not _traced(self.grid)
+        return (self.replace(grid=np.asarray(self.grid, float)) if listed else self), data
+
+    def solve(self, work: Workspace) -> Fit:
+        ols, scale = work.share(least_squares), work.share(standardise)
+        if isinstance(self.k, str):
+            k, status = self._chosen(work, ols, scale), ols.status
+            if self.k != "gcv":
+                status = first(status, scale.require_slopes(ols.coef, ols.dispersion, work.factor))
+        else:
+            k, status = self.k, when(ols.status != Status.RANK_DEFICIENT, ols.status)
+        fit = shrink(work, scale, k, ols)
+        left = work.rows.count - fit.effective_df
+        # A given penalty copes with dependent columns, where least squares has no variance.
+        dispersion = jnp.where(ols.status == Status.OK, ols.dispersion, fit.deviance / left)
+        return fit.replace(
+            dispersion=dispersion,
+            cov=dispersion * fit.cov,
+            status=first(status, fit.status),
+            extra=fit.extra | {"gcv": fit.deviance / (left + scale.intercept.any()) ** 2},
+        )
+
+    def _chosen(self, work: Workspace, ols: Fit, scale: Standardised) -> Array:
+        if self.k == "hkb1975":
+            return scale.rule_of_1975(ols.coef, ols.dispersion)
+        if self.k == "gcv":
+            return _by_gcv(work, ols, scale, self.grid)
+        size = scale.norm(ols.coef)
+        if self.k == "lw":
+            fitted = work.design.predict(jnp.where(scale.intercept, 0, ols.coef))
+            centre = jnp.where(scale.intercept.any(), work.rows.mean(fitted), 0)
+            size = total(work.rows.weigh((fitted - centre) ** 2))
+        return jnp.maximum(scale.slopes - 2, 0) * ols.dispersion / size
+
+    def equations(self, fitted: Fitted) -> Equations:
+        return ridge_equations(fitted)
+
+
+def _traced(grid: Any) -> bool:
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(grid))
+
+
+def _check_grid(grid: Any) -> None:
+    if _traced(grid):
+        return
+    points = np.asarray(grid, object)
+    if points.ndim != 1 or not len(points):
+        raise ValueError(f"grid must be a list of values for k, not {grid!r}.")
+    for point in points:
+        check_number("Each value in grid", point, zero=True)
+
+
+def _by_gcv(work: Workspace, ols: Fit, scale: Standardised, grid: Any) -> Array:
+    """The k that minimises RSS/(n - tr H)². As in MASS, the trace leaves out the intercept."""
+    lengths = jnp.where(scale.intercept, 0, jnp.sqrt(jnp.where(scale.intercept, 1, scale.squares)))
+    variances, vectors = inverse_spectrum(work.factor, lengths)
+    squares = dot(lengths * ols.coef, vectors) ** 2
+    least_left = work.df_resid + scale.intercept.any()
+
+    def criterion(k: Array) -> Array:
+        added, left = ols.deviance, least_left
+        kept = 1 / (1 + variances[:, None] * k[None, :])
+        lost = variances[:, None] * k[None, :] * kept
+        added += k * dot(squares, lost * kept)
+        return added / (left + total(lost.T)) ** 2
+
+    if grid is not None:
+        points = jnp.asarray(grid, lengths.dtype)
+        return points[jnp.argmin(criterion(points))]
+
+    # The criterion falls all the way to this k. Beyond it there can be several minima.
+    least = ols.deviance / (work.rows.count * scale.norm(ols.coef))
+    low = lax.stop_gradient(jnp.log(jnp.where(least > 0, jnp.minimum(least, _LARGEST_K), 1)))
+    high = np.log(_LARGEST_K).item()
+    spacing = (high - low) / (_SEARCH_POINTS - 1)
+    points = low + spacing * jnp.arange(_SEARCH_POINTS, dtype=low.dtype)
+    best = points[jnp.argmin(criterion(exp(points)))]
+    slope = jax.grad(lambda t: criterion(jnp.exp(t)[None])[0])
+    best = find_root(slope, best, best - spacing, jnp.minimum(best + spacing, high), unit=1)
+    return jnp.where(least > 0, jnp.exp(best), 0)

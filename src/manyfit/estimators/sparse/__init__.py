@@ -1,0 +1,1 @@
+"""Fits on a few of many columns."""

@@ -1,0 +1,151 @@
+"""Regression on the best few columns."""
+
+from collections.abc import Sequence
+from dataclasses import KW_ONLY
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from manyfit.core.checks import check_choice, check_count, check_number
+from manyfit.core.data import Fit
+from manyfit.core.status import Status
+from manyfit.core.value import static
+from manyfit.estimators.contract import Kind
+from manyfit.estimators.glm.iwls import IWLS, FamilyEstimator
+from manyfit.estimators.sparse.exchange import subsets
+from manyfit.estimators.sparse.search import Plan, best_support
+from manyfit.numerics.sums import dot
+from manyfit.solve.workspace import Workspace
+
+_MOST_COLUMNS_WITH_COV = 100
+_DEFAULT_MAX_SIZE = 30
+
+
+class BestSubset(FamilyEstimator):
+    """The maximum-likelihood fit on ``size`` columns, found by forward selection and swaps.
+
+    A constant column and the columns in ``keep`` are always in the model, and are not counted.
+    ``size="ebic"`` chooses the size up to ``max_size`` by the extended BIC (Chen and Chen 2008)
+    with parameter ``ebic_gamma``; 0 gives the ordinary BIC. X may have more columns than rows.
+    ``swaps=False`` leaves plain forward selection.
+
+    ``coef`` and ``se`` are zero off the support. The result reports ``support``, ``size`` and
+    ``ebic``.
+    """
+
+    _: KW_ONLY
+    size: Any = static(default="ebic")
+    keep: Any = ()
+    max_size: int | None = static(default=None)
+    ebic_gamma: Any = 1.0
+    swaps: bool = True
+
+    kind = Kind.SELECTED
+    needs_full_rank = False
+    spare_rows = 1  # a search needs something left to compare
+
+    @property
+    def caveat(self) -> str:
+        return (
+            "Standard errors and tests ignore selection: they treat the chosen columns as fixed "
+            "in advance, and overstate the evidence for them."
+        )
+
+    @property
+    def _kept(self) -> list[Any]:
+        if self.keep is None:
+            return []
+        single = not isinstance(self.keep, list | tuple | range) and np.ndim(self.keep) == 0
+        return [self.keep] if single else list(self.keep)
+
+    @property
+    def _chooses_size(self) -> bool:
+        return self.size is None or isinstance(self.size, str)
+
+    def for_terms(self, terms: Sequence[str]) -> Self:
+        """Replace the names in ``keep`` by their positions among ``terms``."""
+        for name in self._kept:
+            if isinstance(name, str):
+                check_choice("column in keep", name, terms)
+        return self.replace(keep=[terms.index(k) if isinstance(k, str) else k for k in self._kept])
+
+    def check(self, n: int, p: int) -> None:
+        check_count("size", self.size, words=["ebic", None])
+        check_count("max_size", self.max_size, least=1, words=[None])
+        check_number("ebic_gamma", self.ebic_gamma, zero=True)
+        if not isinstance(self.swaps, bool):
+            raise ValueError(f"swaps must be True or False, not {self.swaps!r}.")
+        if self.max_size is not None and not self._chooses_size:
+            raise ValueError("max_size limits size='ebic'. With a given size, leave it out.")
+        kept = [k for k in self._kept if not isinstance(k, jax.core.Tracer)]
+        for column in map(np.asarray, kept):
+            if column.ndim or column.dtype.kind not in "iuf" or column.item() not in range(p):
+                raise ValueError(
+                    f"keep must hold positions of columns of X, from 0 to {p - 1} (or their names, "
+                    f"with a formula), not {column.tolist()!r}."
+                )
+        if len(set(map(int, kept))) < len(kept):
+            raise ValueError(f"keep names a column twice: {self.keep!r}.")
+        size, fixed = 0 if self._chooses_size else self.size, len(self._kept)
+        if size + fixed > p:
+            raise ValueError(f"size is {size}, but X has only {p - fixed} columns to choose from.")
+        if size + fixed + 1 >= n:
+            raise ValueError(
+                f"size is too large for the {n} rows of X: with an intercept and the columns in "
+                f"keep the model has {size + fixed + 1} coefficients, and needs more rows."
+            )
+        self._refit.check(n, 0)
+
+    def prepare(self, data: Any) -> tuple[Self, Any]:
+        return self.replace(keep=self._kept), data
+
+    @property
+    def _refit(self) -> IWLS:
+        return IWLS(self.family, self.link, theta=self.theta, quasi=self.quasi)
+
+    def _slots(self, n: int, p: int) -> int:
+        """The most columns that the search can add."""
+        if not self._chooses_size:
+            return int(self.size)
+        fixed = len(self._kept)
+        return min(self.max_size or min(_DEFAULT_MAX_SIZE, n // 2), p - fixed, n - fixed - 2)
+
+    def workload(self, n: int, p: int) -> int:
+        slots = self._slots(n, p)
+        tree = subsets(p, slots)
+        return (n + p) * (6 + 2 * (slots + len(self._kept))) + (tree.numbers // 4 if tree else 0)
+
+    def solve(self, work: Workspace) -> Fit:
+        n, p = work.x.shape
+        plan = Plan(
+            self._refit,
+            jnp.asarray(self._kept, work.x.dtype),
+            self.ebic_gamma,
+            self._slots(n, p),
+            self._chooses_size,
+            self.max_size is None,
+            self.swaps,
+        )
+        found = best_support(plan, work.data, work.solver)
+        fit = found.fit
+        place = (found.positions[:, None] == jnp.arange(p)[None, :]) & found.used[:, None]
+        spread = place.astype(fit.coef.dtype)
+
+        def full(values: Array) -> Array:
+            return jnp.sum(jnp.where(place, values[:, None], 0), axis=0)
+
+        ok = fit.status == Status.OK
+        chosen = {
+            "support": place.any(axis=0) & ok,
+            "size": jnp.where(ok, found.size, 0),
+            "ebic": found.ebic,
+        }
+        return fit.replace(
+            coef=full(fit.coef),
+            se=full(fit.se),
+            cov=dot(spread.T, dot(fit.cov, spread)) if p <= _MOST_COLUMNS_WITH_COV else None,
+            extra=fit.extra | chosen,
+        )

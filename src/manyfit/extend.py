@@ -1,0 +1,79 @@
+"""All that a new estimator or family needs."""
+
+from manyfit.core.checks import Unavailable, check_choice, check_count, check_number
+from manyfit.core.data import Data, Fit
+from manyfit.core.status import Status, first, when
+from manyfit.core.value import Value, static
+from manyfit.estimators.contract import Estimator, Kind
+from manyfit.estimators.equations import Equations, Influence
+from manyfit.estimators.fitted import Fitted
+from manyfit.estimators.glm.iwls import FamilyEstimator
+from manyfit.estimators.glm.maximum import Maximum, maximum_likelihood
+from manyfit.estimators.minimiser import LossMinimiser
+from manyfit.families.base import Family, Terms
+from manyfit.families.counts import CountFamily
+from manyfit.families.likelihood import Likelihood, pearson_squares
+from manyfit.families.links import Link
+from manyfit.families.model import Model
+from manyfit.numerics import tolerances
+from manyfit.numerics.elementary import Curve
+from manyfit.numerics.roots import find_root
+from manyfit.numerics.samplers import subkey
+from manyfit.numerics.sums import anywhere, dot, total
+from manyfit.scenarios import samplers
+from manyfit.solve.design import Design, Factor
+from manyfit.solve.loop import Solution
+from manyfit.solve.newton import Newton
+from manyfit.solve.problem import Direction, Further, Local, Point, Problem, Step, Trial
+from manyfit.solve.workspace import Rows, Workspace
+
+__all__ = [
+    "CountFamily",
+    "Curve",
+    "Data",
+    "Design",
+    "Direction",
+    "Equations",
+    "Estimator",
+    "Factor",
+    "Family",
+    "FamilyEstimator",
+    "Fit",
+    "Fitted",
+    "Further",
+    "Influence",
+    "Kind",
+    "Likelihood",
+    "Link",
+    "Local",
+    "LossMinimiser",
+    "Maximum",
+    "Model",
+    "Newton",
+    "Point",
+    "Problem",
+    "Rows",
+    "Solution",
+    "Status",
+    "Step",
+    "Terms",
+    "Trial",
+    "Unavailable",
+    "Value",
+    "Workspace",
+    "anywhere",
+    "check_choice",
+    "check_count",
+    "check_number",
+    "dot",
+    "find_root",
+    "first",
+    "maximum_likelihood",
+    "pearson_squares",
+    "samplers",
+    "static",
+    "subkey",
+    "tolerances",
+    "total",
+    "when",
+]

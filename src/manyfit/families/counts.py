@@ -1,0 +1,52 @@
+"""What the families of counts share. A response is a count divided by its known weight."""
+
+from typing import Any, ClassVar
+
+import jax.numpy as jnp
+from jax import Array
+
+from manyfit.families.base import Family
+from manyfit.numerics.elementary import log
+
+
+class CountFamily(Family, abstract=True):
+    """Subclasses supply ``saturated_log_mass``, ``count_cdf`` and ``sample_counts``."""
+
+    discrete = True
+    fixed_dispersion = True
+    support_nodes: ClassVar[int] = 64  # enough for a sum over the counts that matter
+
+    def count_cdf(self, count: Array, mean: Array, weight: Any) -> Array:
+        raise self.lacks("count_cdf", "a fitted distribution")
+
+    def sample_counts(self, key: Array, mean: Array, weight: Any) -> Array:
+        raise self.lacks("sample_counts", "simulated responses")
+
+    def weight_for(self, dispersion: Any) -> Any:
+        return 1 / dispersion
+
+    def cache(self, y: Array) -> Array:
+        return log(jnp.where(y > 0, y, 1))
+
+    def shifted(self, y: Array, weights: Array, typical: Array) -> Array:
+        return y + 0.1
+
+    def log_density(self, y: Array, mean: Array, dispersion: Any) -> Array:
+        weight = self.weight_for(dispersion)
+        return self.saturated_log_mass(weight * y, weight) - weight * self.deviance(y, mean) / 2
+
+    def loglik(self, y: Array, mean: Array, loss: Array, dispersion: Any, weights: Array) -> Array:
+        if self.proportion:
+            return self.saturated_log_mass(weights * y, weights) - loss
+        return weights * self.saturated_log_mass(y) - loss
+
+    def cdf(self, y: Array, mean: Array, dispersion: Any) -> Array:
+        """NaN for a count that is not a whole number."""
+        weight = self.weight_for(dispersion)
+        count = jnp.round(weight * y)
+        whole = jnp.abs(weight * y - count) <= 1e-3
+        return jnp.where(whole, self.count_cdf(count, mean, weight), jnp.nan)
+
+    def sample(self, key: Array, mean: Array, dispersion: Any) -> Array:
+        weight = self.weight_for(dispersion)
+        return self.sample_counts(key, mean, weight) / weight

@@ -1,1 +1,0 @@
-"""Links, families, Bayes weights and losses: what the loop is handed."""

@@ -1,0 +1,1 @@
+"""Elementary functions, distributions, samplers, order statistics and tolerances."""

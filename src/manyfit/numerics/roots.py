@@ -1,0 +1,65 @@
+"""The root of an increasing function of one number, elementwise."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from manyfit.numerics import tolerances
+
+_MOST_ITERATIONS = 200
+
+
+class _Search(NamedTuple):
+    guess: Array
+    low: Array
+    high: Array
+    moving: Array
+    iterations: Array
+
+
+def find_root(
+    function: Callable[[Array], Array | tuple[Array, Array]],
+    start: Array,
+    low: Any = -jnp.inf,
+    high: Any = jnp.inf,
+    *,
+    unit: float = 0.0,
+) -> Array:
+    """By Newton's method, halving the bracket where a step would leave it.
+
+    ``function`` returns its value and slope, or the value alone. The error is small beside the
+    root, or beside ``unit`` if that is larger. With no root inside, the answer is the nearer end.
+    """
+
+    def newton(at: Array) -> tuple[Array, Array]:
+        found = function(at)
+        value, slope = found if isinstance(found, tuple) else jax.jvp(function, [at], [0 * at + 1])
+        usable = (value != 0) & (slope > 0)
+        step = jnp.where(usable, value / jnp.where(usable, slope, 1), 0)
+        return value, at - step
+
+    def advance(search: _Search) -> _Search:
+        value, guess = newton(search.guess)
+        low = jnp.where(value < 0, search.guess, search.low)
+        high = jnp.where(value > 0, search.guess, search.high)
+        inside = (value == 0) | ((guess > low) & (guess < high)) | jnp.isinf(high - low)
+        guess = jnp.where(inside, guess, (low + high) / 2)
+        # Halving gains one bit, where a Newton step doubles them, so it must go on for longer.
+        tolerance = jnp.where(inside, tolerances.ROOT_STEP(guess), tolerances.rounding(guess))
+        moving = jnp.abs(guess - search.guess) > tolerance * jnp.maximum(jnp.abs(guess), unit)
+        guess = jnp.where(search.moving & ~jnp.isnan(value), guess, search.guess)
+        moving &= search.moving & ~jnp.isnan(value)
+        return lax.stop_gradient(_Search(guess, low, high, moving, search.iterations + 1))
+
+    ends = jnp.full_like(start, low), jnp.full_like(start, high)
+    search = lax.while_loop(
+        lambda search: search.moving.any() & (search.iterations < _MOST_ITERATIONS),
+        advance,
+        lax.stop_gradient(_Search(start, *ends, jnp.ones_like(start, bool), jnp.int32(0))),
+    )
+    # One step outside the loop squares the remaining error, and carries the derivative.
+    value, root = newton(search.guess)
+    return jnp.where(jnp.isnan(value), jnp.nan, jnp.clip(root, low, high))

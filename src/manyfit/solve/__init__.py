@@ -1,0 +1,1 @@
+"""Designs, the one loop and its steps, and the simplex method."""

@@ -1,0 +1,182 @@
+"""Weighted least squares on one design. Nothing here knows a family."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.scipy.linalg import solve_triangular
+
+from manyfit.core.status import Status, when
+from manyfit.numerics import kernels, tolerances
+from manyfit.numerics.kernels.plain import Operand, symmetric
+from manyfit.numerics.sums import dot
+from manyfit.numerics.tolerances import rounding
+from manyfit.solve.passes import DOUBTFUL
+
+_MOST_SWEPT = 10  # beyond this many columns a library call per matrix is the quicker inverse
+_MOST_SHARED_PRODUCTS = 2**21  # beyond this they take longer to read than to form
+_MOST_SUMMED = 8  # beyond this a small matrix times a vector is quicker as a product
+
+
+@jax.jit
+def invert(matrix: Array) -> tuple[Array, Array]:
+    """The inverse of a symmetric matrix, and whether it is positive definite beyond rounding."""
+    p, diagonal, kernel = len(matrix), jnp.diagonal(matrix), kernels.current()
+    if p > _MOST_SWEPT:
+        root = kernel.factorise(_inverse_root, matrix)
+        inverse = dot(kernel.transposed(root), root)
+    else:
+        inverse = -lax.fori_loop(0, p, _sweep, matrix, unroll=kernel.unrolls or p == 1)
+    # Rounding can leave a dependent column a tiny positive pivot, so a finite inverse proves
+    # nothing. The product is the variance inflation factor, which is free of column units.
+    inflation = diagonal * jnp.diagonal(inverse)
+    return inverse, jnp.all((diagonal > 0) & (inflation < 1 / rounding(matrix)))
+
+
+def _inverse_root(matrix: Array) -> Array:
+    low = lax.linalg.cholesky(matrix, symmetrize_input=False)
+    return solve_triangular(low, jnp.eye(len(matrix), dtype=matrix.dtype), lower=True)
+
+
+def _sweep(k: Array, matrix: Array) -> Array:
+    """Eliminate column k. Under vmap this is one vector operation and no library call."""
+    on_pivot = jnp.arange(matrix.shape[0]) == k
+    row = matrix[k]
+    pivot = row[k]
+    row = jnp.where(on_pivot, -1, row)
+    kept = jnp.where(on_pivot[:, None] | on_pivot[None, :], 0, matrix)
+    # Dividing first keeps the product of two very large or small entries from overflowing.
+    return kept - row[:, None] * (row / jnp.where(pivot > 0, pivot, jnp.nan))[None, :]
+
+
+def keeps_products(n: int, p: int) -> bool:
+    """Whether a shared design this size spares each data set a weighted copy of it."""
+    return n * p * p <= _MOST_SHARED_PRODUCTS
+
+
+class Design(Operand):
+    """A design matrix, laid out for repeated weighted solves.
+
+    A careful design works in a basis that QR makes orthonormal under the current weights, so its
+    error grows with the condition number of X and not with its square.
+    """
+
+    products: Array | None  # (p(p + 1)/2, n): these times a tile's weights are its Gram matrices
+    careful: bool
+
+    @staticmethod
+    def of(x: Array, *, careful: bool = False, shared: bool = False) -> "Design":
+        kernel, products = kernels.current(), None
+        if shared and not careful and keeps_products(*x.shape):
+            row, column = np.tril_indices(x.shape[1])
+            products = x.T[row] * x.T[column]
+        return Design(x, kernel.transposed(x), kernel.leading(x), shared, products, careful)
+
+    def predict(self, coef: Array) -> Array:
+        return kernels.current().predict(self, coef)
+
+    def moment(self, values: Array) -> Array:
+        """X' values."""
+        return kernels.current().moment(self, values)
+
+    def gram(self, weights: Array | None) -> Array:
+        """X' diag(weights) X."""
+        if self.products is None or weights is None:
+            return kernels.current().gram(self, weights)
+        return symmetric(dot(self.products, weights), len(self.columns))
+
+    def factor(self, weights: Array | None, penalty: Array | None = None) -> "Factor":
+        """Invert X' diag(weights) X + penalty."""
+        basis, back = self, None
+        if self.careful:
+            rows = self.x if weights is None else self.x * jnp.sqrt(jnp.abs(weights))[:, None]
+            if penalty is not None:
+                rows = jnp.concatenate([rows, jnp.diag(jnp.sqrt(jnp.abs(jnp.diagonal(penalty))))])
+            # Any basis gives the same answers, so the choice of one needs no derivative.
+            upper = jnp.linalg.qr(lax.stop_gradient(rows), mode="r")
+            basis = Design.of(solve_triangular(upper, self.columns, trans="T").T)
+            back = solve_triangular(upper, jnp.eye(len(upper), dtype=upper.dtype))
+        gram = _penalised_gram(basis, back, weights, penalty)
+        diagonal = jnp.sum(upper**2, axis=0) if self.careful else jnp.diagonal(gram)
+        inverse, positive = invert(gram)
+        return Factor(basis, back, inverse, positive, diagonal)
+
+
+def _penalised_gram(
+    basis: Design, back: Array | None, weights: Array | None, penalty: Array | None
+) -> Array:
+    if penalty is None:
+        return basis.gram(weights)
+    return basis.gram(weights) + (penalty if back is None else dot(back.T, dot(penalty, back)))
+
+
+def _apply(matrix: Array, vector: Array) -> Array:
+    if len(vector) > _MOST_SUMMED:
+        return dot(matrix, vector)
+    return jnp.sum(matrix * vector[None, :], axis=1)
+
+
+class Factor(NamedTuple):
+    """H = X'WX + penalty, inverted in the design's working basis."""
+
+    basis: Design
+    back: Array | None  # from the working basis to the columns of X
+    basis_inverse: Array
+    positive: Array
+    diagonal: Array  # of H
+
+    def moment(self, values: Array, plus: Array | None = None) -> Array:
+        """X' values + plus, in the working basis."""
+        moment = self.basis.moment(values)
+        if plus is None:
+            return moment
+        return moment + (plus if self.back is None else _apply(self.back.T, plus))
+
+    def divide(self, moment: Array) -> Array:
+        """H⁻¹ moment, in the working basis."""
+        return _apply(self.basis_inverse, moment)
+
+    def restore(self, coef: Array) -> Array:
+        """Coefficients in the working basis, as coefficients of X."""
+        return coef if self.back is None else _apply(self.back, coef)
+
+    def restore_rows(self, matrix: Array) -> Array:
+        """The same for each column of a matrix."""
+        return matrix if self.back is None else dot(self.back, matrix)
+
+    def gram(self, weights: Array | None, penalty: Array | None = None) -> Array:
+        """X' diag(weights) X + penalty, in the working basis."""
+        return _penalised_gram(self.basis, self.back, weights, penalty)
+
+    def solve(self, values: Array, plus: Array | None = None) -> Array:
+        """H⁻¹ (X' values + plus)."""
+        return self.restore(self.divide(self.moment(values, plus)))
+
+    def _restore_matrix(self, matrix: Array) -> Array:
+        return matrix if self.back is None else dot(self.back, dot(matrix, self.back.T))
+
+    @property
+    def inverse(self) -> Array:
+        return self._restore_matrix(self.basis_inverse)
+
+    def sandwich(self, meat: Array) -> Array:
+        """H⁻¹ X' diag(meat) X H⁻¹."""
+        bread = self.basis_inverse
+        return self._restore_matrix(dot(bread, dot(self.basis.gram(meat), bread)))
+
+    def quadratic(self) -> Array:
+        """x_i' H⁻¹ x_i for every row: the leverage once multiplied by the row's weight."""
+        columns = self.basis.columns
+        return jnp.sum(dot(self.basis_inverse, columns) * columns, axis=0)
+
+    @property
+    def status(self) -> Array:
+        """Whether results from this inverse can be reported."""
+        inflation = jnp.max(self.diagonal * jnp.diagonal(self.inverse))
+        if self.back is None:
+            trusted = inflation < 1 / tolerances.WELL_CONDITIONED(inflation)
+            return when(~(self.positive & trusted), DOUBTFUL)
+        full_rank = inflation < rounding(inflation) ** -2
+        return when(~(self.positive & full_rank), Status.RANK_DEFICIENT)

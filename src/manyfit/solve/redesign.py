@@ -1,0 +1,52 @@
+"""The same rows under another design, for estimators that refit many times."""
+
+from functools import cached_property
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array
+
+from manyfit.core.status import first
+from manyfit.solve.design import Design, Factor
+from manyfit.solve.workspace import Workspace
+
+
+class _Padded(Design):
+    """A design with columns of zeros, whose coefficients stay at zero."""
+
+    idle: Array
+
+    def factor(self, weights: Array | None, penalty: Array | None = None) -> Factor:
+        filler = jnp.diag(self.idle.astype(self.x.dtype))
+        return super().factor(weights, filler if penalty is None else filler + penalty)
+
+
+class Redesigned(Workspace):
+    """``parent`` with ``x`` for its design. Columns marked ``idle`` count for nothing.
+
+    ``earlier`` is a status that rules out any fit. With ``repeated`` no fit is deferred, because
+    that would throw away all the refits before it.
+    """
+
+    def __init__(
+        self,
+        parent: Workspace,
+        x: Array,
+        earlier: Any,
+        *,
+        idle: Array | None = None,
+        repeated: bool = False,
+    ) -> None:
+        solver = parent.solver.replace(shared_design=False)
+        x = x if idle is None else jnp.where(idle[None, :], 0, x)
+        super().__init__(
+            parent.data.replace(x=x), solver.replace(axis=None) if repeated else solver
+        )
+        self._earlier = earlier
+        if idle is not None:
+            self.design = _Padded(**vars(self.design), idle=idle)
+            self.df_resid = self.df_resid + jnp.sum(idle, dtype=x.dtype)
+
+    @cached_property
+    def status(self) -> Array:
+        return first(self._earlier, super().status)

@@ -1,0 +1,123 @@
+"""One data set made ready for estimators, with the work they share."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from manyfit.core.data import Data
+from manyfit.core.status import Status, first, when
+from manyfit.core.value import Value
+from manyfit.numerics.sums import anywhere, total
+from manyfit.solve.design import Design, Factor
+from manyfit.solve.intercept import Intercept
+from manyfit.solve.loop import Solution, minimise
+from manyfit.solve.passes import Solver
+from manyfit.solve.problem import Problem
+
+T = TypeVar("T")
+
+_PLACEHOLDER = 0.5  # a harmless response for rows of weight zero, which may hold junk
+
+
+class Rows(Value):
+    """The response, known weights and offset, with harmless values in rows of weight zero."""
+
+    y: Array
+    weights: Array | None
+    offset: Array | None
+
+    def weigh(self, values: Array) -> Array:
+        return values if self.weights is None else self.weights * values
+
+    def mask(self, values: Array, otherwise: Any = 0) -> Array:
+        """``values`` in the rows that count."""
+        return values if self.weights is None else jnp.where(self.weights > 0, values, otherwise)
+
+    def mean(self, values: Array) -> Array:
+        return total(self.weigh(values)) / total(self.weigh(jnp.ones_like(self.y)))
+
+    def plus_offset(self, eta: Array) -> Array:
+        return eta if self.offset is None else eta + self.offset
+
+    def minus_offset(self, eta: Array) -> Array:
+        return eta if self.offset is None else eta - self.offset
+
+    @property
+    def count(self) -> Array:
+        """The number of rows that count."""
+        if self.weights is None:
+            return jnp.asarray(len(self.y), self.y.dtype)
+        return total((self.weights > 0).astype(self.y.dtype))
+
+
+class Workspace:
+    """Lives for one trace. Estimators given the same workspace share their common work."""
+
+    def __init__(self, data: Data, solver: Solver) -> None:
+        self.data, self.solver = data, solver
+        x, y, weights, offset = data.x, data.y, data.weights, data.offset
+        self._bad_rows = jnp.zeros(y.shape, bool)
+        if weights is not None:
+            used = weights > 0
+            # X is cleaned without reference to the weights, so that a shared design stays shared.
+            usable = jnp.abs(x) < float(jnp.finfo(x.dtype).max) ** 0.5
+            x, y = jnp.where(usable, x, 0), jnp.where(used, y, _PLACEHOLDER)
+            offset = None if offset is None else jnp.where(used, offset, 0)
+            self._bad_rows = ~(weights >= 0) | jnp.isinf(weights) | (used & ~usable.all(axis=1))
+        self.x: Array = x
+        self.rows = Rows(y, weights, offset)
+        self.design = Design.of(x, careful=solver.careful, shared=solver.shared_design)
+        self.df_resid = self.rows.count - x.shape[1]
+        self._memo: dict[Any, tuple[Any, Any]] = {}
+
+    def share(self, compute: Callable[..., T], *settings: Any) -> T:
+        """``compute(self, *settings)``, traced once however many estimators ask for it."""
+        leaves, structure = jax.tree.flatten(settings)
+        key = (compute, structure, *map(id, leaves))
+        if key not in self._memo:
+            # Holding the leaves keeps their ids from being reused.
+            self._memo[key] = (compute(self, *settings), leaves)
+        return self._memo[key][0]
+
+    @cached_property
+    def factor(self) -> Factor:
+        """X'WX under the known weights alone."""
+        weights = None if self.rows.weights is None else self.rows.weigh(self.design.ones)
+        return self.design.factor(weights)
+
+    @cached_property
+    def intercept(self) -> Intercept:
+        return Intercept(self)
+
+    @cached_property
+    def invalid_rows(self) -> Array:
+        """Whether the response, a weight or the offset is unusable."""
+        return anywhere(self._bad_rows | ~jnp.isfinite(self.rows.plus_offset(self.rows.y)))
+
+    @cached_property
+    def status(self) -> Array:
+        """The faults that rule out any fit on all the columns."""
+        return first(
+            when(
+                self.invalid_rows | ~jnp.isfinite(self.factor.diagonal).all(), Status.INVALID_DATA
+            ),
+            when(self.df_resid < 0, Status.TOO_FEW_OBSERVATIONS),
+            self.factor.status,
+        )
+
+    def minimise(self, problem: Problem, start: Array, **options: Any) -> Solution:
+        """The one loop, on this design. See ``loop.minimise`` for the options."""
+        return minimise(problem, self.design, self.solver, start, **options)
+
+    def regress(self, target: Array) -> Array:
+        """Least squares of ``target`` on X under the known weights."""
+        return self.factor.solve(self.rows.weigh(target))
+
+    def regress_exactly(self, target: Array) -> Array:
+        """The same, corrected once from its residuals: for an answer, as opposed to a start."""
+        coef = self.regress(target)
+        return coef + self.regress(target - self.design.predict(coef))
