@@ -12,8 +12,8 @@ from study_cases import CODE, STUDY, assert_same, write_study
 import manyfit as mf
 from manyfit import cli
 from manyfit.report.tables import FORMATS
-from manyfit.study import checkpoints
-from manyfit.study.memory import Memory
+from manyfit.study.store import checkpoints
+from manyfit.study.store.memory import Memory
 
 
 @pytest.fixture(scope="module")

@@ -13,9 +13,9 @@ import manyfit as mf
 from manyfit.api.study_file import built_in
 from manyfit.cli import app
 from manyfit.scenarios import Regression, samplers
-from manyfit.study import jobs
-from manyfit.study.binding import Binder
-from manyfit.study.tracing import signature
+from manyfit.study.define.binding import Binder
+from manyfit.study.define.tracing import signature
+from manyfit.study.run import jobs
 
 PLAIN = """
 title = "100% of $x^$"

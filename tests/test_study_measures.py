@@ -6,8 +6,8 @@ from study_cases import write_study
 
 import manyfit as mf
 from manyfit.batch.layout import engine_settings
-from manyfit.study.replication import Estimates
-from manyfit.study.summary import Inference, summarise
+from manyfit.study.measures.summary import Inference, summarise
+from manyfit.study.run.replication import Estimates
 
 R, TERMS = 1000, ["intercept", "x1", "x2"]
 

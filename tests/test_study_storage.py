@@ -18,8 +18,8 @@ from study_cases import CODE, STUDY, assert_counted_once, assert_same, stamps, w
 
 import manyfit as mf
 from manyfit.scenarios.base import Draw
-from manyfit.study import audit
-from manyfit.study.folder import DamagedChunk, Folder
+from manyfit.study.store import audit
+from manyfit.study.store.folder import DamagedChunk, Folder
 
 VERSION_1 = Path(__file__).parent / "stored_study_v1"
 # A process started in the background inherits an instruction to ignore Ctrl-C.

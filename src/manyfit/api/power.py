@@ -10,10 +10,10 @@ import numpy as np
 from manyfit.core.checks import check_choice, check_count
 from manyfit.core.limits import MOST_DRAWN
 from manyfit.scenarios.base import check_range
-from manyfit.study.binding import Binder, Setup, key_from
-from manyfit.study.definition import Definition, Point
-from manyfit.study.jobs import Job, can_pad, run_locally
-from manyfit.study.summary import Inference
+from manyfit.study.define.binding import Binder, Setup, key_from
+from manyfit.study.define.definition import Definition, Point
+from manyfit.study.measures.summary import Inference
+from manyfit.study.run.jobs import Job, can_pad, run_locally
 
 _probit = NormalDist().inv_cdf
 _SPREAD = 0.15  # the last trials lie this far on either side, where the probit is nearly straight

@@ -11,13 +11,13 @@ from manyfit.api.study_file import locate, read_table
 from manyfit.api.study_results import StudyResults, load_study
 from manyfit.report.progress import Progress
 from manyfit.report.stderr import on_terminal, say
-from manyfit.study import runner
-from manyfit.study.binding import Binder
-from manyfit.study.checkpoints import Checkpoints
-from manyfit.study.definition import Definition, name_of, select
-from manyfit.study.planning import Plan, plan
-from manyfit.study.replay import Replay, replay
-from manyfit.study.settings import within
+from manyfit.study.define.binding import Binder
+from manyfit.study.define.definition import Definition, name_of, select
+from manyfit.study.define.settings import within
+from manyfit.study.run import runner
+from manyfit.study.run.planning import Plan, plan
+from manyfit.study.run.replay import Replay, replay
+from manyfit.study.store.checkpoints import Checkpoints
 
 __all__ = ["Study", "StudyResults", "load_study"]
 

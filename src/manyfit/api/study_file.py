@@ -14,8 +14,8 @@ from typing import Any
 import numpy as np
 
 from manyfit.core.checks import check_choice, nearest
-from manyfit.study.definition import MOST_DEPTH, TOO_DEEP, Definition, check_depth
-from manyfit.study.settings import within
+from manyfit.study.define.definition import MOST_DEPTH, TOO_DEEP, Definition, check_depth
+from manyfit.study.define.settings import within
 
 _MOST_BYTES = 16_000_000
 # The parser's time and memory grow as the square of the parts in a dotted key, such as a.b.c.

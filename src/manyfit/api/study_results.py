@@ -11,23 +11,30 @@ from manyfit.core.checks import check_choice
 from manyfit.core.status import Status
 from manyfit.report.study_tables import StudyTables
 from manyfit.report.tables import FORMATS
-from manyfit.study.binding import Binder
-from manyfit.study.cells import Cell
-from manyfit.study.definition import Definition, select
-from manyfit.study.jobs import Job, perform
-from manyfit.study.measures import ALIASES, MEASURES, PAIRED, Column, Measured, parse_column
-from manyfit.study.replay import Replay, replay
-from manyfit.study.replication import Estimates
-from manyfit.study.results import CellResults, Findings
-from manyfit.study.runner import Store
-from manyfit.study.settings import mentions
-from manyfit.study.summary import Inference
+from manyfit.study.define.binding import Binder
+from manyfit.study.define.cells import Cell
+from manyfit.study.define.definition import Definition, select
+from manyfit.study.define.settings import mentions
+from manyfit.study.measures.performance import (
+    ALIASES,
+    MEASURES,
+    PAIRED,
+    Column,
+    Measured,
+    parse_column,
+)
+from manyfit.study.measures.results import CellResults, Findings
+from manyfit.study.measures.summary import Inference
+from manyfit.study.run.jobs import Job, perform
+from manyfit.study.run.replay import Replay, replay
+from manyfit.study.run.replication import Estimates
+from manyfit.study.run.runner import Store
 
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.figure import Figure
 
-    from manyfit.study.folder import Folder
+    from manyfit.study.store.folder import Folder
 
 Names = str | Sequence[str] | None
 Where = Mapping[str, Any] | int | None
@@ -90,7 +97,7 @@ class StudyResults:
             raise ValueError("Only summaries were kept, and they are incomplete. Finish the run.")
         setup = self._setup(cell)
         if setup.cell.stamps != cell.stamps:  # a folder that other libraries wrote
-            from manyfit.study.audit import changed_code
+            from manyfit.study.store.audit import changed_code
 
             if changes := changed_code(cell, setup, cast("Folder", self._store)):
                 raise ValueError(f"Estimates were not kept, and {changes[0]}.")
@@ -164,7 +171,7 @@ class StudyResults:
         """A row per cell, estimator, replication and term."""
         import pandas as pd
 
-        from manyfit.study.parquet import long_form
+        from manyfit.study.store.parquet import long_form
 
         findings, frames, asked = self._chosen(where, True), [], _listed(terms)
         findings.columns([], asked)
@@ -247,8 +254,8 @@ class StudyResults:
 
 def open_folder(folder: str | Path) -> Any:
     """The manifest and the store of a stored study."""
-    from manyfit.study.folder import Folder
-    from manyfit.study.manifest import read_manifest
+    from manyfit.study.store.folder import Folder
+    from manyfit.study.store.manifest import read_manifest
 
     root = Path(folder).expanduser()
     manifest = read_manifest(root) if root.is_dir() else None

@@ -73,7 +73,7 @@ def run(
     """Run a simulation study and print its table."""
     from manyfit.core.checks import check_choice
     from manyfit.report.tables import FORMATS
-    from manyfit.study.binding import Binder
+    from manyfit.study.define.binding import Binder
 
     check_choice("format", format, FORMATS)
     chosen = _study(study, reps, seed)

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from manyfit.report.stderr import on_terminal, say, stderr_optional
-from manyfit.study.runner import Observer
+from manyfit.study.run.runner import Observer
 
 _SECONDS_BETWEEN_LINES = 10
 

@@ -17,9 +17,9 @@ from manyfit.core.checks import check_choice
 from manyfit.core.text import printable
 from manyfit.report.study_tables import heading, ideal
 from manyfit.report.tables import figure
-from manyfit.study.definition import name_of
-from manyfit.study.measures import Column
-from manyfit.study.results import CellResults, Finding, Findings
+from manyfit.study.define.definition import name_of
+from manyfit.study.measures.performance import Column
+from manyfit.study.measures.results import CellResults, Finding, Findings
 
 KINDS = ("line", "lollipop", "zip", "heatmap", "nested")
 # Okabe and Ito's colours, which people with any common colour blindness can tell apart.

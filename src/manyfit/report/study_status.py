@@ -7,14 +7,14 @@ import numpy as np
 
 from manyfit.report.progress import in_bytes, in_time
 from manyfit.report.tables import Number, Table
-from manyfit.study.cells import Cell
-from manyfit.study.definition import Definition, name_of
-from manyfit.study.planning import Plan
-from manyfit.study.replay import Replay
+from manyfit.study.define.cells import Cell
+from manyfit.study.define.definition import Definition, name_of
+from manyfit.study.run.planning import Plan
+from manyfit.study.run.replay import Replay
 
 if TYPE_CHECKING:
-    from manyfit.study.folder import Folder
-    from manyfit.study.manifest import Manifest
+    from manyfit.study.store.folder import Folder
+    from manyfit.study.store.manifest import Manifest
 
 _MOST_LISTED = 50
 

@@ -7,9 +7,9 @@ from typing import Any
 
 from manyfit.core.status import Status
 from manyfit.report.tables import Number, Table, figure
-from manyfit.study.definition import name_of
-from manyfit.study.measures import OVERALL, Column, Measured, Measures
-from manyfit.study.results import CellResults, Findings
+from manyfit.study.define.definition import name_of
+from manyfit.study.measures.performance import OVERALL, Column, Measured, Measures
+from manyfit.study.measures.results import CellResults, Findings
 
 WIDTH = 100
 _NAMES = {

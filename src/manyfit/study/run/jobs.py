@@ -14,10 +14,10 @@ import jax
 
 from manyfit.batch.engine import worker_count
 from manyfit.batch.layout import devices, engine_settings
-from manyfit.study.binding import Setup, row_numbers
-from manyfit.study.replication import Estimates, replicate
-from manyfit.study.summary import Inference, Summary, summarise
-from manyfit.study.tracing import signature
+from manyfit.study.define.binding import Setup, row_numbers
+from manyfit.study.define.tracing import signature
+from manyfit.study.measures.summary import Inference, Summary, summarise
+from manyfit.study.run.replication import Estimates, replicate
 
 _NUMBERS_PER_COMPILATION = 5 * 10**7  # of X: about as long to fit as a program is to compile
 

@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from manyfit.study.cells import Cell
-from manyfit.study.definition import Definition
-from manyfit.study.settings import describe, digest
+from manyfit.study.define.cells import Cell
+from manyfit.study.define.definition import Definition
+from manyfit.study.define.settings import describe, digest
 
 
 def _named_levels(definition: Mapping[str, Any]) -> Iterator[tuple[tuple[str, Any], Any]]:

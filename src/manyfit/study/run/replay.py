@@ -11,9 +11,9 @@ from manyfit.core.checks import check_count
 from manyfit.core.data import Data, Fit
 from manyfit.core.status import Status
 from manyfit.solve.passes import DOUBTFUL, Solver
-from manyfit.study.binding import Setup
-from manyfit.study.definition import MOST_REPLICATIONS
-from manyfit.study.replication import Replication
+from manyfit.study.define.binding import Setup
+from manyfit.study.define.definition import MOST_REPLICATIONS
+from manyfit.study.run.replication import Replication
 
 
 class Replay(NamedTuple):

@@ -16,7 +16,7 @@ from manyfit.core.value import Value, static
 from manyfit.estimators.contract import Estimator
 from manyfit.scenarios.base import Draw, Scenario
 from manyfit.solve.workspace import Workspace
-from manyfit.study.settings import hashable, numeric
+from manyfit.study.define.settings import hashable, numeric
 
 SCENARIO_INPUTS = ("key", "fixed_key")
 ESTIMATOR_INPUTS = ("data", "x", "y", "key")

@@ -16,7 +16,7 @@ from manyfit.numerics.samplers import subkey
 from manyfit.numerics.sums import total
 from manyfit.scenarios.base import Draw, Scenario
 from manyfit.solve.workspace import Workspace
-from manyfit.study.functions import Call
+from manyfit.study.define.functions import Call
 
 QUANTITIES = ("dispersion", "iterations", "residual_mean_square")  # which every fit records
 

@@ -10,15 +10,15 @@ from jax import Array
 
 from manyfit.batch.engine import Task, map_rows
 from manyfit.solve.passes import Solver
-from manyfit.study.binding import Setup
-from manyfit.study.cells import Cell
-from manyfit.study.definition import name_of
-from manyfit.study.folder import Folder
-from manyfit.study.jobs import Job, run_locally
-from manyfit.study.replication import Estimates, Source
-from manyfit.study.settings import mentions
-from manyfit.study.stamps import Verdict, compare
-from manyfit.study.summary import Summary
+from manyfit.study.define.binding import Setup
+from manyfit.study.define.cells import Cell
+from manyfit.study.define.definition import name_of
+from manyfit.study.define.settings import mentions
+from manyfit.study.define.stamps import Verdict, compare
+from manyfit.study.measures.summary import Summary
+from manyfit.study.run.jobs import Job, run_locally
+from manyfit.study.run.replication import Estimates, Source
+from manyfit.study.store.folder import Folder
 
 _SAMPLED, _MOST_RECOMPUTED = 256, 2**17  # replications a cell
 _DRAWS_CHECKED = 16

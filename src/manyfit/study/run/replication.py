@@ -17,7 +17,7 @@ from manyfit.numerics.sums import anywhere
 from manyfit.scenarios.base import Draw, Scenario
 from manyfit.solve.passes import DEFERRED, DOUBTFUL, Solver
 from manyfit.solve.workspace import Workspace
-from manyfit.study.analysis import Analysis, Outcome
+from manyfit.study.run.analysis import Analysis, Outcome
 
 
 @dataclass(frozen=True)

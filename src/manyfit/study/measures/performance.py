@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from manyfit.core.checks import check_choice
-from manyfit.study.replication import Estimates
-from manyfit.study.summary import BUCKET_SHIFT, GROUPS, Inference, Moment, Summary, grouped
+from manyfit.study.measures.summary import BUCKET_SHIFT, GROUPS, Inference, Moment, Summary, grouped
+from manyfit.study.run.replication import Estimates
 
 Chunks = Callable[[], Iterable[dict[str, Estimates]]]
 

@@ -11,12 +11,12 @@ from manyfit.batch.code.identity import Code, holds_code, traced, users_code
 from manyfit.batch.code.source import source_digest
 from manyfit.batch.layout import engine_settings
 from manyfit.solve.passes import Solver
-from manyfit.study import functions
-from manyfit.study.definition import Point
-from manyfit.study.functions import Call
-from manyfit.study.replication import Replication, Source
-from manyfit.study.settings import fill
-from manyfit.study.stamps import Stamp, stamp
+from manyfit.study.define import functions
+from manyfit.study.define.definition import Point
+from manyfit.study.define.functions import Call
+from manyfit.study.define.settings import fill
+from manyfit.study.define.stamps import Stamp, stamp
+from manyfit.study.run.replication import Replication, Source
 
 
 def signature(tree: Any) -> Any:

@@ -11,8 +11,8 @@ import numpy as np
 from manyfit.core.checks import check_choice, check_count, check_number
 from manyfit.core.text import printable
 from manyfit.scenarios.base import check_range
-from manyfit.study.measures import parse_column
-from manyfit.study.settings import brief, describe, digest, hashable, mentions, within
+from manyfit.study.define.settings import brief, describe, digest, hashable, mentions, within
+from manyfit.study.measures.performance import parse_column
 
 MOST_CELLS = 100_000
 MOST_REPLICATIONS = 10**12 - 1  # file names have twelve digits

@@ -13,9 +13,9 @@ from manyfit.estimators.catalogue import method_class
 from manyfit.estimators.contract import Estimator
 from manyfit.scenarios.base import Scenario
 from manyfit.scenarios.catalogue import scenario_class
-from manyfit.study.definition import Definition, Point
-from manyfit.study.functions import parameters
-from manyfit.study.settings import describe, fill, references, within
+from manyfit.study.define.definition import Definition, Point
+from manyfit.study.define.functions import parameters
+from manyfit.study.define.settings import describe, fill, references, within
 
 
 def as_table(spec: Any, head: str, point: Point) -> dict[str, Any]:

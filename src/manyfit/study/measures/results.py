@@ -4,9 +4,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from manyfit.core.checks import check_choice
-from manyfit.study.cells import Cell
-from manyfit.study.measures import OVERALL, PAIRED, Chunks, Column, Measured, Measures
-from manyfit.study.summary import Inference, Summary
+from manyfit.study.define.cells import Cell
+from manyfit.study.measures.performance import OVERALL, PAIRED, Chunks, Column, Measured, Measures
+from manyfit.study.measures.summary import Inference, Summary
 
 
 class Finding(NamedTuple):

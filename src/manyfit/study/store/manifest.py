@@ -10,14 +10,14 @@ from pathlib import Path
 from typing import Any
 
 from manyfit.core.status import Status
-from manyfit.study.audit import changed_code, data_checks
-from manyfit.study.binding import Binder, Setup
-from manyfit.study.cells import Cell
-from manyfit.study.definition import Point
-from manyfit.study.files import publish
-from manyfit.study.folder import KINDS, Folder
-from manyfit.study.levels import redefined
-from manyfit.study.settings import describe, differences, digest
+from manyfit.study.define.binding import Binder, Setup
+from manyfit.study.define.cells import Cell
+from manyfit.study.define.definition import Point
+from manyfit.study.define.settings import describe, differences, digest
+from manyfit.study.store.audit import changed_code, data_checks
+from manyfit.study.store.files import publish
+from manyfit.study.store.folder import KINDS, Folder
+from manyfit.study.store.levels import redefined
 
 FORMAT, VERSION = "manyfit-study", 1
 _MOST_SHOWN = 8

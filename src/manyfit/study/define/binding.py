@@ -13,20 +13,11 @@ from manyfit.batch.layout import devices, engine_settings, layout_for
 from manyfit.core.checks import check_choice, choose, nearest
 from manyfit.core.value import cast
 from manyfit.scenarios.base import Scenario
-from manyfit.study import functions
-from manyfit.study.analysis import (
-    QUANTITIES,
-    Analysis,
-    BootstrapCoverage,
-    FunctionStatistic,
-    Rejection,
-)
-from manyfit.study.cells import Cell
-from manyfit.study.definition import Definition, Point, name_of
-from manyfit.study.functions import FunctionEstimator, FunctionScenario
-from manyfit.study.measures import parse_column
-from manyfit.study.replication import Replication, Source
-from manyfit.study.settings import (
+from manyfit.study.define import functions
+from manyfit.study.define.cells import Cell
+from manyfit.study.define.definition import Definition, Point, name_of
+from manyfit.study.define.functions import FunctionEstimator, FunctionScenario
+from manyfit.study.define.settings import (
     construct,
     describe,
     digest,
@@ -34,10 +25,19 @@ from manyfit.study.settings import (
     hashable,
     within,
 )
-from manyfit.study.specs import Factors, as_table, class_and_settings
-from manyfit.study.stamps import programs
-from manyfit.study.summary import GROUPS
-from manyfit.study.tracing import Tracer
+from manyfit.study.define.specs import Factors, as_table, class_and_settings
+from manyfit.study.define.stamps import programs
+from manyfit.study.define.tracing import Tracer
+from manyfit.study.measures.performance import parse_column
+from manyfit.study.measures.summary import GROUPS
+from manyfit.study.run.analysis import (
+    QUANTITIES,
+    Analysis,
+    BootstrapCoverage,
+    FunctionStatistic,
+    Rejection,
+)
+from manyfit.study.run.replication import Replication, Source
 
 MOST_BYTES = 2**31  # that the fits of one data set may work on
 MOST_CHUNKS = 2_000_000

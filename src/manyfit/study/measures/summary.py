@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from manyfit.study.replication import Estimates
+from manyfit.study.run.replication import Estimates
 
 GROUPS = ("all", "slopes")
 BUCKET_SHIFT = 45  # a float's leading bits: 128 buckets from each power of two to the next

@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from manyfit.study.replication import Estimates
-from manyfit.study.summary import Summary
+from manyfit.study.measures.summary import Summary
+from manyfit.study.run.replication import Estimates
 
 _SEAL = b"manyfit-crc32:"
 _KEY_COLUMNS = ("variable", "estimator", "other", "term")

@@ -5,13 +5,13 @@ from typing import Any, NamedTuple
 
 from manyfit.batch.engine import worker_count
 from manyfit.batch.layout import devices, layout_for
-from manyfit.study.binding import Binder, Setup
-from manyfit.study.cells import Cell
-from manyfit.study.definition import Definition
-from manyfit.study.jobs import Job, perform, share_programs
-from manyfit.study.runner import disk_bytes
-from manyfit.study.summary import Inference
-from manyfit.study.tracing import signature
+from manyfit.study.define.binding import Binder, Setup
+from manyfit.study.define.cells import Cell
+from manyfit.study.define.definition import Definition
+from manyfit.study.define.tracing import signature
+from manyfit.study.measures.summary import Inference
+from manyfit.study.run.jobs import Job, perform, share_programs
+from manyfit.study.run.runner import disk_bytes
 
 _MOST_TRIED = 3
 _PROCESS_BYTES = 600_000_000  # Python, JAX and a compiler at work

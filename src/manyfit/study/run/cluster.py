@@ -9,11 +9,11 @@ from functools import lru_cache
 from importlib.metadata import version
 from typing import Any
 
-from manyfit.study.binding import Setup
-from manyfit.study.jobs import Done, Job, in_window, perform
-from manyfit.study.settings import within
-from manyfit.study.stamps import programs
-from manyfit.study.summary import Inference
+from manyfit.study.define.binding import Setup
+from manyfit.study.define.settings import within
+from manyfit.study.define.stamps import programs
+from manyfit.study.measures.summary import Inference
+from manyfit.study.run.jobs import Done, Job, in_window, perform
 
 _Work = tuple[dict[str, Setup], dict[str, Any], Inference]  # with each cell's stamps in between
 _REMEDY = (

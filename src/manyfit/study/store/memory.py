@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from manyfit.core.limits import check_memory
-from manyfit.study.cells import Cell
-from manyfit.study.jobs import Done, Job
-from manyfit.study.measures import Chunks
-from manyfit.study.replication import Estimates
-from manyfit.study.summary import Summary
+from manyfit.study.define.cells import Cell
+from manyfit.study.measures.performance import Chunks
+from manyfit.study.measures.summary import Summary
+from manyfit.study.run.jobs import Done, Job
+from manyfit.study.run.replication import Estimates
 
 _MOST_BYTES = 2**25  # of estimates kept, unless the caller asks for them all
 

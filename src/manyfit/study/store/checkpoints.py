@@ -21,11 +21,11 @@ import numpy as np
 
 from manyfit import __version__
 from manyfit.batch.folders import cache_folder
-from manyfit.study.cells import Cell
-from manyfit.study.files import publish
-from manyfit.study.memory import Held, Memory
-from manyfit.study.settings import describe, digest
-from manyfit.study.stamps import programs
+from manyfit.study.define.cells import Cell
+from manyfit.study.define.settings import describe, digest
+from manyfit.study.define.stamps import programs
+from manyfit.study.store.files import publish
+from manyfit.study.store.memory import Held, Memory
 
 _SECONDS_BEFORE_FIRST = 5  # a shorter run writes nothing
 _SECONDS_BETWEEN = 2
@@ -135,7 +135,7 @@ def _identity(cell: Cell) -> dict[str, Any]:
 
 
 def _pack(cell: Cell, held: Held) -> bytes:
-    from manyfit.study import parquet
+    from manyfit.study.store import parquet
 
     with zipfile.ZipFile(content := io.BytesIO(), "w") as archive:
         archive.writestr("wanted", str(cell.replications))
@@ -148,7 +148,7 @@ def _pack(cell: Cell, held: Held) -> bytes:
 
 
 def _unpack(path: Path, cell: Cell) -> tuple[int, Held]:
-    from manyfit.study import parquet
+    from manyfit.study.store import parquet
 
     with zipfile.ZipFile(path) as archive:
         firsts = [int(name[:-2]) for name in archive.namelist() if name.endswith("-0")]

@@ -14,14 +14,14 @@ from operator import add
 from pathlib import Path
 from typing import NamedTuple
 
-from manyfit.study import parquet
-from manyfit.study.cells import Cell
-from manyfit.study.files import publish
-from manyfit.study.jobs import Done, Job
-from manyfit.study.measures import Chunks
-from manyfit.study.replication import Estimates
-from manyfit.study.settings import digest
-from manyfit.study.summary import Inference, Summary, summarise
+from manyfit.study.define.cells import Cell
+from manyfit.study.define.settings import digest
+from manyfit.study.measures.performance import Chunks
+from manyfit.study.measures.summary import Inference, Summary, summarise
+from manyfit.study.run.jobs import Done, Job
+from manyfit.study.run.replication import Estimates
+from manyfit.study.store import parquet
+from manyfit.study.store.files import publish
 
 CHECKED = 64  # replications whose estimates are kept even among summaries, to notice changed code
 KINDS = ("estimates", "summaries", "checks")

@@ -9,15 +9,15 @@ from typing import Any, Protocol
 
 from manyfit.core.checks import check_count
 from manyfit.core.limits import check_memory
-from manyfit.study.binding import Binder, Setup
-from manyfit.study.cells import Cell
-from manyfit.study.checkpoints import Checkpoints
-from manyfit.study.cluster import connected, run_on_cluster
-from manyfit.study.definition import Definition
-from manyfit.study.jobs import Done, Job, run_locally, share_programs, side_by_side
-from manyfit.study.measures import Chunks, Measured, Measures, parse_column
-from manyfit.study.memory import Memory
-from manyfit.study.summary import Inference, Summary
+from manyfit.study.define.binding import Binder, Setup
+from manyfit.study.define.cells import Cell
+from manyfit.study.define.definition import Definition
+from manyfit.study.measures.performance import Chunks, Measured, Measures, parse_column
+from manyfit.study.measures.summary import Inference, Summary
+from manyfit.study.run.cluster import connected, run_on_cluster
+from manyfit.study.run.jobs import Done, Job, run_locally, share_programs, side_by_side
+from manyfit.study.store.checkpoints import Checkpoints
+from manyfit.study.store.memory import Memory
 
 _MOST_FOR_TARGET = 1_000_000
 _MOST_GROWTH = 10  # an early estimate of the Monte Carlo error can itself be far off
@@ -86,9 +86,9 @@ def run(
         store = Memory(keep)
         cells = checkpoints.resume(store, cells, [inference, definition.target, keep])
     else:
-        from manyfit.study.files import prepare
-        from manyfit.study.folder import Folder
-        from manyfit.study.manifest import Registrar, read_manifest
+        from manyfit.study.store.files import prepare
+        from manyfit.study.store.folder import Folder
+        from manyfit.study.store.manifest import Registrar, read_manifest
 
         stored = read_manifest(out)
         keep = (stored is None or stored.estimates) if keep is None else keep

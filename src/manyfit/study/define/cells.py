@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from manyfit.study.settings import digest
+from manyfit.study.define.settings import digest
 
 
 @dataclass(frozen=True)

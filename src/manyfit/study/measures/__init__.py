@@ -1,0 +1,1 @@
+"""From estimates to summaries that merge, and from those to performance measures."""

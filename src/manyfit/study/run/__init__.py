@@ -1,0 +1,1 @@
+"""Replications, the jobs that hold them, and the machines that run those."""

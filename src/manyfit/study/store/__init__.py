@@ -1,0 +1,1 @@
+"""Where results are kept: in memory, in checkpoints or in a folder."""
