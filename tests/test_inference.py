@@ -8,6 +8,7 @@ from statsmodels.stats.stattools import durbin_watson
 
 import manyfit as mf
 from manyfit import inference
+from manyfit.families.inverse_gaussian import InverseGaussian
 from manyfit.inference.hypotheses import restrictions
 from manyfit.numerics import distributions
 
@@ -204,7 +205,7 @@ def test_distribution_functions_match_scipy():
             distributions.t_critical(0.999, df),
             distributions.gamma_cdf(a, x),
             distributions.beta_cdf(a, 2 * a, share),
-            distributions.inverse_gaussian_cdf(share, 0.33, a),
+            InverseGaussian().cdf(share, 0.33, 1 / a),
         )
 
     with jax.enable_x64(True):

@@ -35,8 +35,8 @@ def spread_residuals(fitted: Fitted, kind: str | None = None) -> Array:
 def _bands(fitted: Fitted, count: int) -> Array:
     """Groups of equal size by fitted value. Rows with one fitted value stay together."""
     mu = fitted.rows.mask(fitted.mu, jnp.inf)
-    ordered, blur = jnp.sort(mu), 64 * epsilon(mu) * jnp.abs(fitted.mu)
-    rank = jnp.searchsorted(ordered, mu - blur) + jnp.searchsorted(ordered, mu + blur, "right")
+    ordered, noise = jnp.sort(mu), 64 * epsilon(mu) * jnp.abs(fitted.mu)
+    rank = jnp.searchsorted(ordered, mu - noise) + jnp.searchsorted(ordered, mu + noise, "right")
     band = jnp.floor(count * (rank / 2).astype(mu.dtype) / fitted.rows.count)
     return jnp.minimum(band, count - 1).astype(jnp.int32)
 

@@ -106,10 +106,10 @@ def _select(keys: Array, weights: Array | None, level: Array | int) -> Array:
     goal = jnp.clip(level, 1, whole)
 
     def narrow(bracket: Any) -> Any:
-        low, high, before, through, turn = bracket
-        # Interpolation is quick on smooth samples. Every third turn halves, for all the others.
+        low, high, before, through, iteration = bracket
+        # Interpolation is quick on smooth samples. Every third step halves, for all the others.
         part = ((goal - before).astype(real) - 0.25) / ((through - before).astype(real) + 0.5)
-        part = jnp.where(turn % 3 == 2, 0.5, part)
+        part = jnp.where(iteration % 3 == 2, 0.5, part)
         width = lax.bitcast_convert_type(high - low, unsigned)
         advance = jnp.minimum((part * width.astype(real)).astype(unsigned), width - 1)
         pivot = low + lax.bitcast_convert_type(advance, keys.dtype)
@@ -120,7 +120,7 @@ def _select(keys: Array, weights: Array | None, level: Array | int) -> Array:
             jnp.where(enough, below, high),
             jnp.where(enough, before, weight),
             jnp.where(enough, weight, through),
-            turn + 1,
+            iteration + 1,
         )
 
     start = low, high, 0 * whole, whole, 0 * whole

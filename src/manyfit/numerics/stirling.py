@@ -31,13 +31,13 @@ def rest_slopes(x: Array) -> tuple[Array, Array]:
     small = x < 8
     w = 1 / jnp.where(small, x + 8, x)
     slope = w / 2 - w * w * polynomial(w * w, [(2 * k + 1) * c for k, c in enumerate(_STIRLING)])
-    bent = [(2 * k + 1) * (2 * k + 2) * c for k, c in enumerate(_STIRLING)]
-    bend = w * w * (w * polynomial(w * w, bent) - 0.5)
+    coefficients = [(2 * k + 1) * (2 * k + 2) * c for k, c in enumerate(_STIRLING)]
+    curvature = w * w * (w * polynomial(w * w, coefficients) - 0.5)
     # (x + 1) ⋯ (x + 8) and its derivatives give the sums of 1/(x + k) and of its square.
     near = jnp.where(small, x, 1)
     rising = np.polynomial.Polynomial.fromroots(-np.arange(1, 9))
     whole, once, twice = (polynomial(near, [*map(float, rising.deriv(k).coef)]) for k in range(3))
     once, twice = once / whole, twice / whole
     slope += jnp.where(small, log1p(8 / near) - once, 0)
-    bend += jnp.where(small, once**2 - twice - 8 * w / near, 0)
-    return slope, bend
+    curvature += jnp.where(small, once**2 - twice - 8 * w / near, 0)
+    return slope, curvature

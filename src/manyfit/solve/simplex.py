@@ -59,8 +59,8 @@ class _Programme(NamedTuple):
         It is a change to y too small to matter, after which no vertex is degenerate. So every
         pivot descends, and the method cannot cycle.
         """
-        blur = 4 * epsilon(residuals) * magnitude
-        return jnp.where(jnp.abs(residuals) <= blur, blur * self.jitter, residuals)
+        noise = 4 * epsilon(residuals) * magnitude
+        return jnp.where(jnp.abs(residuals) <= noise, noise * self.jitter, residuals)
 
     def start(self, coef: Array, pivots: Array) -> _Tableau:
         least = jnp.where(self.root > 0, float(jnp.finfo(coef.dtype).tiny) ** 0.5, 0)

@@ -85,18 +85,23 @@ class Calibrated(NamedTuple):
         """
         rows, plain, design = self.work.rows, self.observed.work.design, self.work.design
         shift, across = dot(self.residual_cov, coef), total(parts[1])
-        bent = dot(self.shrink, plain.gram(by_eta[0])) + jnp.outer(shift, plain.moment(by_eta[1]))
-        widened = design.moment(by_spread[0]) + total(by_spread[1]) * shift
+        by_predictor = dot(self.shrink, plain.gram(by_eta[0])) + jnp.outer(
+            shift, plain.moment(by_eta[1])
+        )
+        by_variance = design.moment(by_spread[0]) + total(by_spread[1]) * shift
         jacobian = (
-            dot(bent, self.shrink.T) + 2 * jnp.outer(widened, shift) + across * self.residual_cov
+            dot(by_predictor, self.shrink.T)
+            + 2 * jnp.outer(by_variance, shift)
+            + across * self.residual_cov
         )
 
         lever = dot(self.precision, plain.columns)
         noise = dot(self.observed.error_cov, lever)  # x - m
-        slip = dot(coef, noise)
+        predictor_noise = dot(coef, noise)
         through_g = (
-            noise * (dot(plain.moment(parts[0]), lever) + across * slip)[None]
-            + (dot(bent, lever) + jnp.outer(widened, slip)) * slip[None]
+            noise * (dot(plain.moment(parts[0]), lever) + across * predictor_noise)[None]
+            + (dot(by_predictor, lever) + jnp.outer(by_variance, predictor_noise))
+            * predictor_noise[None]
         )
         share = rows.weigh(plain.ones) / total(rows.weigh(plain.ones))
         through_g = (through_g - dot(through_g, share)[:, None]) * share[None]

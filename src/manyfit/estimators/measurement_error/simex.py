@@ -76,13 +76,13 @@ class SIMEX(NoisyEstimator):
             coef, influence, dispersion = (
                 a + share * b for a, b in zip(sums[:3], fit[:3], strict=True)
             )
-            status, turns = first(sums.status, fit.status), sums.iterations + fit.iterations
+            status, iterations = first(sums.status, fit.status), sums.iterations + fit.iterations
             # An estimated theta is the naive fit's: it describes y given the observed X.
             extra = {
                 name: jnp.where(number == 0, fit.extra[name], kept)
                 for name, kept in sums.extra.items()
             }
-            return Correction(coef, influence, dispersion, turns, status, extra), None
+            return Correction(coef, influence, dispersion, iterations, status, extra), None
 
         (n, p), zero = work.x.shape, jnp.zeros((), root.dtype)
         status, extra = observed.status, {"theta": zero} if self.model.family.unknown else {}

@@ -43,14 +43,14 @@ class LAD(LinearEstimator):
 
         spread = _half_sparsity(residuals, vertex.free, work.df_resid)
         # Ties at the median leave no density to estimate, unless the whole fit is exact.
-        blur = 10 * residual_rounding(work.factor, coef, data.count)
+        noise = 10 * residual_rounding(work.factor, coef, data.count)
         dispersion = jnp.where(
-            (spread > blur) | (deviance <= blur * data.count), spread**2, jnp.nan
+            (spread > noise) | (deviance <= noise * data.count), spread**2, jnp.nan
         )
         unsolved = work.solver.failure(~vertex.optimal, Status.NOT_CONVERGED)
 
         # A further row on the fit may block a level edge, and only a second search can tell.
-        on_fit = ~vertex.free | (jnp.abs(residuals) <= blur)
+        on_fit = ~vertex.free | (jnp.abs(residuals) <= noise)
         unique, unclear = ~vertex.level, vertex.level & anywhere(vertex.free & on_fit)
         if work.solver.careful:
             skip = ~unclear | (work.status != Status.OK)

@@ -108,7 +108,7 @@ class _Reweighting(Problem):
     near: Array
     guarded: bool = True
 
-    def blur(self, coef: Array) -> Array:
+    def noise(self, coef: Array) -> Array:
         """The largest scale that is zero but for rounding."""
         return 10 * residual_rounding(self.factor, coef, self.response.count) + self.floor
 
@@ -128,8 +128,8 @@ class _Reweighting(Problem):
         moment = self.factor.moment(score)
         distance = jnp.sqrt(jnp.sum(moment * self.factor.divide(moment))) / at.scale
         # The loop stops at a step within rounding, and that last step had better be Newton's.
-        blur = residual_rounding(self.factor, point.coef, data.count) * data.count**0.5 / at.scale
-        near = jnp.maximum(self.near, jnp.minimum(1000 * blur, 1))
+        noise = residual_rounding(self.factor, point.coef, data.count) * data.count**0.5 / at.scale
+        near = jnp.maximum(self.near, jnp.minimum(1000 * noise, 1))
         trust = jnp.where(distance < near, 1 - distance / near, 0)
         excess = trust * (weight - self.loss.slope(at.u))
         by_scale = excess * jnp.sign(at.residuals) * at.u
@@ -178,12 +178,12 @@ def m_estimate(work: Workspace, loss: Loss) -> MEstimate:
     coef, at = solution.coef, problem.at(work.design.predict(solution.coef))
 
     # Reweighting closes in on a scale of zero only geometrically, so it stops some way short.
-    blur, farthest = problem.blur(coef), jnp.max(jnp.abs(at.residuals))
-    vanishing = (at.scale <= 1000 * blur) & (farthest > 100 * jnp.maximum(at.scale, blur))
+    noise, farthest = problem.noise(coef), jnp.max(jnp.abs(at.residuals))
+    vanishing = (at.scale <= 1000 * noise) & (farthest > 100 * jnp.maximum(at.scale, noise))
     settled = first(solution.status, work.solver.needs_care(vanishing))
     variance, weight = _huber_variance(work, problem, at), loss.weight(at.u)
     status = first(_isolation(work, problem, at, settled), settled)
-    status = jnp.where((at.scale <= blur) & ~vanishing, Status.OK, status)  # every row is on it
+    status = jnp.where((at.scale <= noise) & ~vanishing, Status.OK, status)  # every row is on it
     scale, tied = at.scale, jnp.asarray(False)
     if work.solver.careful:
         exact = _through_majority(work, problem, coef, at, vanishing | (settled != Status.OK))
@@ -259,7 +259,7 @@ def _through_majority(
 ) -> _Exact:
     """The limit of reweighting as the scale vanishes: least squares on the rows it closes in on."""
     loss, data = problem.loss, problem.response
-    close = (loss.slope(at.u) > 0) | (jnp.abs(at.residuals) <= 100 * problem.blur(coef))
+    close = (loss.slope(at.u) > 0) | (jnp.abs(at.residuals) <= 100 * problem.noise(coef))
     weights = data.weigh((close | ~wanted).astype(coef.dtype))
     factor = work.design.factor(weights)
     determined = factor.status == Status.OK
@@ -267,9 +267,9 @@ def _through_majority(
     refit += factor.solve(weights * (data.target - work.design.predict(refit)))
     coef = jnp.where(determined, refit, coef)
 
-    at, blur = problem.at(work.design.predict(coef)), problem.blur(coef)
-    on_fit = jnp.abs(at.residuals) <= 100 * blur
-    found = wanted & (at.scale <= jnp.where(determined, 1, 1000) * blur) & anywhere(~on_fit)
+    at, noise = problem.at(work.design.predict(coef)), problem.noise(coef)
+    on_fit = jnp.abs(at.residuals) <= 100 * noise
+    found = wanted & (at.scale <= jnp.where(determined, 1, 1000) * noise) & anywhere(~on_fit)
     if loss.redescends:
         arbitrary = _rests_on_one_row(work, factor, weights)
         status = first(when(~determined, Status.DEGENERATE), when(arbitrary, Status.NOT_UNIQUE))

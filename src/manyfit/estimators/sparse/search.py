@@ -1,7 +1,7 @@
 """Forward selection and swaps.
 
 A support lives in a fixed number of slots: the intercept, the kept columns, then the chosen ones.
-Every move, forward or swap, is one turn of one loop, so that the refit is compiled once. With few
+Every move, forward or swap, is one iteration of one loop, so that the refit is compiled once. With few
 columns, a swap may exchange any number of them.
 """
 
@@ -73,7 +73,7 @@ class _State(NamedTuple):
     best: Support | None  # by the extended BIC, among the sizes that are finished
     tried: Array  # the exchanges that have failed to improve on ``current``, and then -1
     swaps: Array
-    turns: Array
+    iterations: Array
     status: Array
     done: Array
 
@@ -242,7 +242,7 @@ class _Search:
             most = jnp.where(self.choices <= count / 2, most, jnp.minimum(most, safe))
         return most, plan.default_limit & (most < self.choices)
 
-    def turn(self, state: _State) -> _State:
+    def iterate(self, state: _State) -> _State:
         trial = self.refit(
             state.positions, state.used, first(self.status, when(state.done, Status.NOT_CONVERGED))
         )
@@ -296,7 +296,7 @@ class _Search:
             best=best,
             tried=jnp.where(np.arange(_TRIES) == jnp.sum(tried >= 0), swap.name, tried),
             swaps=swaps,
-            turns=state.turns + trial.fit.iterations,
+            iterations=state.iterations + trial.fit.iterations,
             status=status,
             done=(status != Status.OK) | (~swapping & finished),
         )
@@ -308,7 +308,7 @@ class _Search:
         best = blank if self.plan.chooses_size else None
         tried = jnp.full(_TRIES, -1, jnp.int32)
         begun = _State(self.positions, self.used, no, blank, best, tried, zero, zero, zero, no)
-        state = lax.while_loop(lambda state: ~state.done, self.turn, begun)
+        state = lax.while_loop(lambda state: ~state.done, self.iterate, begun)
         found = state.current if state.best is None else state.best
         most, binding = self.limit()
         # No larger max_size would help where the rows have run out.
@@ -316,7 +316,7 @@ class _Search:
         cause = jnp.where(short, Status.TOO_FEW_OBSERVATIONS, Status.BOUNDARY)
         capped = when(binding & (found.size >= most), cause)
         status = first(state.status, found.fit.status, capped)
-        return found._replace(fit=found.fit.replace(status=status, iterations=state.turns))
+        return found._replace(fit=found.fit.replace(status=status, iterations=state.iterations))
 
 
 @jax.custom_jvp

@@ -60,16 +60,21 @@ class Cpu(Plain):
             return super().gram(design, None)
         # A weighted copy of a shared X for each of a wide tile would flood the cache.
         weighted = sequential_vmap(self._weighted_gram) if design.shared else self._weighted_gram
-        return weighted(design, design.ones if weights is None else weights)
+        weights = design.ones if weights is None else weights
+        return weighted(design.x, design.columns, design.leading, weights)
 
-    def _weighted_gram(self, design: Operand, weights: Array) -> Array:
-        columns, weights = design.columns, self.computed_once(weights)[None, :]
-        if design.leading is None:
-            return self.dot(columns * weights, design.x)
+    def _weighted_gram(
+        self, x: Array, columns: Array, leading: Array | None, weights: Array
+    ) -> Array:
+        weights = self.computed_once(weights)[None, :]
+        if leading is None:
+            return self.dot(columns * weights, x)
         # Symmetry supplies a quarter of the product.
-        half = design.leading.shape[1]
-        top = self.dot(columns[:half] * weights, design.leading)
-        rest = self.dot(columns[half:] * weights, design.x)
+        half = leading.shape[1]
+        top, rest = (
+            self.dot(columns[:half] * weights, leading),
+            self.dot(columns[half:] * weights, x),
+        )
         return jnp.block([[top, rest[:, :half].T], [rest]])
 
 
