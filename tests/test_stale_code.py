@@ -246,6 +246,6 @@ def test_our_draws_are_jaxs_defaults_whatever_its_settings(dtype):
     with jax.enable_x64(True):
         expected = draws(jax.random, jax.random.key(0))
         with jax.threefry_partitionable(False), jax.default_prng_impl("rbg"):
-            found = jax.jit(lambda: draws(randomness, keys.key_of()))()
+            found = jax.jit(lambda: draws(keys, keys.key_of()))()
     np.testing.assert_array_equal(found[0], expected[0])
     np.testing.assert_allclose(found[1], expected[1], rtol=4 * np.finfo(dtype).eps)

@@ -11,6 +11,7 @@ from jax import Array, lax
 
 from manyfit.core.data import Fit
 from manyfit.core.status import Status, first, when
+from manyfit.core.types import Vector
 from manyfit.estimators.contract import Estimator, Kind
 from manyfit.estimators.equations import Influence
 from manyfit.estimators.fitted import Fitted
@@ -34,7 +35,7 @@ class MLE(Estimator):
     """
 
     loglik: Callable[..., Array]
-    start: Any = None
+    start: Vector | Callable[[Array, Array], Array] | None = None
 
     kind = Kind.NONLINEAR
     fixed_dispersion = True

@@ -1,10 +1,11 @@
 """A regression whose predictors are observed with classical error."""
 
-from typing import Any
+from collections.abc import Sequence
 
 import jax.numpy as jnp
 from jax import Array
 
+from manyfit.core.types import Scalar, Vector
 from manyfit.estimators.measurement_error.error_cov import check_error_cov, covariance_root
 from manyfit.numerics import samplers
 from manyfit.numerics.samplers import subkey
@@ -20,7 +21,7 @@ class ClassicalError(Regression):
     one variance for all.
     """
 
-    error_cov: Any = None
+    error_cov: Scalar | Vector | Sequence[Sequence[float]] | None = None
 
     @property
     def shares_design(self) -> bool:

@@ -5,8 +5,10 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from numpy.typing import NDArray
 
 from manyfit.core.checks import check_choice, check_count
+from manyfit.core.types import Scalar, Vector
 from manyfit.core.value import Value
 from manyfit.numerics import samplers
 from manyfit.numerics.sums import total
@@ -35,9 +37,9 @@ def _row(setting: Any) -> Array:
 class Normal(Predictors):
     """``structure="constant"`` correlates all pairs alike, and "ar" by correlation^|i - j|."""
 
-    mean: Any = 0.0
-    sd: Any = 1.0
-    correlation: Any = None
+    mean: Scalar | Vector = 0.0
+    sd: Scalar | Vector = 1.0
+    correlation: Scalar | None = None
     structure: str = "constant"
 
     def check(self, n: int, columns: int) -> None:
@@ -66,7 +68,7 @@ class Normal(Predictors):
 class Collinear(Predictors):
     """x_j = √(1 - rho²) z_j + rho z_0, as in the shrinkage literature. The correlation is rho²."""
 
-    rho: Any
+    rho: Scalar
 
     def check(self, n: int, columns: int) -> None:
         check_range("design.rho", self.rho, -1, 1)
@@ -77,8 +79,8 @@ class Collinear(Predictors):
 
 
 class Uniform(Predictors):
-    low: Any = 0.0
-    high: Any = 1.0
+    low: Scalar | Vector = 0.0
+    high: Scalar | Vector = 1.0
 
     def check(self, n: int, columns: int) -> None:
         check_range("design.low", self.low, length=columns)
@@ -94,8 +96,8 @@ class Uniform(Predictors):
 class Binary(Predictors):
     """Ones with a ``probability``; or, for one column, in exactly the first ``count`` rows."""
 
-    probability: Any = 0.5
-    count: Any = None
+    probability: Scalar | Vector = 0.5
+    count: int | None = None
 
     def check(self, n: int, columns: int) -> None:
         check_range("design.probability", self.probability, 0, 1, length=columns)
@@ -115,7 +117,7 @@ class Binary(Predictors):
 class Matrix(Predictors):
     """Your own predictors: the first n rows of ``x``, or n rows drawn with replacement."""
 
-    x: Any
+    x: NDArray[Any] | Array
     resample: bool = False
 
     @property

@@ -3,9 +3,11 @@
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from manyfit.core.checks import check_choice, check_count, check_number
+from manyfit.core.types import Scalar, Vector
 from manyfit.core.value import Value
 from manyfit.numerics import samplers
 from manyfit.numerics.elementary import exp
@@ -36,15 +38,15 @@ class Errors(Value):
 
 
 class NormalErrors(Errors):
-    sd: Any = 1.0
+    sd: Scalar = 1.0
 
     def draw(self, key: Array, n: int) -> Array:
         return self.sd * samplers.normal(key, n)
 
 
 class GammaErrors(Errors):
-    shape: Any
-    scale: Any = 1.0
+    shape: Scalar
+    scale: Scalar = 1.0
 
     def draw(self, key: Array, n: int) -> Array:
         return self.scale * samplers.gamma(key, self.shape, n)
@@ -54,15 +56,15 @@ class GammaErrors(Errors):
 
 
 class StudentErrors(Errors):
-    df: Any
-    scale: Any = 1.0
+    df: Scalar
+    scale: Scalar = 1.0
 
     def draw(self, key: Array, n: int) -> Array:
         return self.scale * samplers.student_t(key, self.df, n)
 
 
 class CauchyErrors(Errors):
-    scale: Any = 1.0
+    scale: Scalar = 1.0
 
     def draw(self, key: Array, n: int) -> Array:
         return self.scale * samplers.student_t(key, 1.0, n)
@@ -71,7 +73,7 @@ class CauchyErrors(Errors):
 class MixedErrors(Errors):
     """``first`` with probability ``share``; or, if ``exact``, in rows 1 to round(n · share)."""
 
-    share: Any
+    share: Scalar
     first: Errors = part(ERRORS)
     second: Errors = part(ERRORS)
     exact: bool = False
@@ -117,10 +119,10 @@ class Dispersions(Value):
 class MixedDispersion(Dispersions):
     """``other`` with probability ``share``, else ``usual``: by row, or by labelled group."""
 
-    usual: Any
-    other: Any
-    share: Any
-    group_size: Any = None
+    usual: Scalar
+    other: Scalar
+    share: Scalar
+    group_size: int | None = None
 
     def check(self, p: int) -> None:
         check_number("dispersion.usual", self.usual)
@@ -139,11 +141,11 @@ class MixedDispersion(Dispersions):
 class LogLinearDispersion(Dispersions):
     """exp(X @ coef), with a coefficient for every column of X."""
 
-    coef: Any
+    coef: Vector
 
     def check(self, p: int) -> None:
         check_range("dispersion.coef", self.coef, length=p)
-        if jnp.ndim(self.coef) == 0:
+        if np.ndim(self.coef) == 0:
             raise ValueError(f"dispersion.coef must be a list of {p} numbers, as coef is.")
 
     def draw(self, key: Array, x: Array) -> tuple[Array, Array | None]:
@@ -156,9 +158,9 @@ DISPERSIONS: dict[str, type[Value]] = {"mixed": MixedDispersion, "log_linear": L
 class Contamination(Value):
     """With probability ``share``, a row's response or predictors become times · value + shift."""
 
-    share: Any
-    times: Any = 1.0
-    shift: Any = 0.0
+    share: Scalar
+    times: Scalar = 1.0
+    shift: Scalar = 0.0
     of: str = "response"
 
     def check(self) -> None:

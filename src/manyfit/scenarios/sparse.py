@@ -1,13 +1,12 @@
 """A gamma regression in which few of many columns matter."""
 
-from typing import Any
-
 import jax.numpy as jnp
 from jax import Array, lax
 
 from manyfit.core.checks import check_count, check_number
 from manyfit.core.data import Data, Fit
 from manyfit.core.limits import MOST_DRAWN
+from manyfit.core.types import Scalar
 from manyfit.core.value import static
 from manyfit.inference.support import support_recovery
 from manyfit.numerics import samplers
@@ -30,8 +29,8 @@ class SparseGamma(Scenario):
     p: int = static(default=500)
     size: int = static(default=5)
     design: Predictors = part(DESIGNS, Normal())
-    shape: Any = None
-    noise: Any = 1.0
+    shape: Scalar | None = None
+    noise: Scalar = 1.0
 
     def check(self) -> None:
         for name in ("n", "p", "size"):

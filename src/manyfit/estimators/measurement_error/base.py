@@ -12,6 +12,7 @@ from jax import Array
 from manyfit.core.checks import check_choice
 from manyfit.core.data import Data, Fit
 from manyfit.core.status import Status, first, when
+from manyfit.core.types import Scalar, Vector
 from manyfit.estimators.contract import Kind
 from manyfit.estimators.equations import Equations, Influence
 from manyfit.estimators.fitted import Fitted
@@ -80,7 +81,7 @@ class NoisyEstimator(FamilyEstimator, abstract=True):
     """
 
     _: KW_ONLY
-    error_cov: Any
+    error_cov: Scalar | Vector | Sequence[Sequence[float]] | Mapping[str, float]
 
     kind = Kind.MISMEASURED
     spare_rows = 1  # the sandwich is made from the residuals
@@ -109,7 +110,7 @@ class NoisyEstimator(FamilyEstimator, abstract=True):
         x, p = data.x, data.x.shape[-1]
         if isinstance(x, np.ndarray) and x.ndim == 2 and data.weights is None:
             varying = np.isfinite(x).all() and (x != x[:1]).any(axis=0).all()
-            if varying and np.shape(self.error_cov)[:1] == (p - 1,):
+            if varying and np.asarray(self.error_cov).shape[:1] == (p - 1,):
                 raise ValueError(
                     f"error_cov covers {p - 1} columns, but none of the {p} columns of X is an "
                     "intercept. Add a column of ones, or give error_cov for every column."

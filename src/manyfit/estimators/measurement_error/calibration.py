@@ -1,13 +1,15 @@
 """The naive fit on noisy covariates, and regression calibration."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
 
 from manyfit.core.data import Fit
 from manyfit.core.status import Status, first, when
+from manyfit.core.types import Scalar, Vector
 from manyfit.estimators.contract import Kind
 from manyfit.estimators.equations import Equations
 from manyfit.estimators.fitted import Fitted
@@ -31,7 +33,7 @@ class Naive(NoisyEstimator):
     """The maximum-likelihood fit that ignores the errors, with sandwich standard errors."""
 
     _: KW_ONLY
-    error_cov: Any = 0.0
+    error_cov: Scalar | Vector | Sequence[Sequence[float]] | Mapping[str, float] = 0.0
 
     kind = Kind.GENERAL
     maximises_likelihood = True

@@ -8,6 +8,7 @@ import numpy as np
 from jax import Array
 
 from manyfit.core.checks import check_number, choose
+from manyfit.core.types import Scalar
 from manyfit.core.value import Value
 
 
@@ -32,7 +33,7 @@ class Loss(Value):
 class Huber(Loss):
     """Quadratic up to c, then linear (Huber 1964)."""
 
-    c: Any = 1.345
+    c: Scalar = 1.345
     redescends = False
 
     def value(self, u: Array) -> Array:
@@ -49,7 +50,7 @@ class Huber(Loss):
 class Bisquare(Loss):
     """Tukey's biweight, which gives no weight beyond c."""
 
-    c: Any = 4.685
+    c: Scalar = 4.685
 
     def _room(self, u: Array) -> Array:
         return 1 - jnp.minimum(u / self.c, 1) ** 2
@@ -68,9 +69,9 @@ class Bisquare(Loss):
 class Hampel(Loss):
     """ψ rises up to a, is level up to b, and falls to zero at c."""
 
-    a: Any = 2.0
-    b: Any = 4.0
-    c: Any = 8.0
+    a: Scalar = 2.0
+    b: Scalar = 4.0
+    c: Scalar = 8.0
 
     def _left(self, u: Array) -> Array:
         """The share of ψ's height that remains at u."""

@@ -1,13 +1,14 @@
 """M-estimation of a linear model, with the scale re-estimated by the median."""
 
 from dataclasses import KW_ONLY
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
 
 from manyfit.core.data import Fit
 from manyfit.core.status import Status, first, when
+from manyfit.core.types import Scalar, Vector
 from manyfit.estimators.contract import Kind
 from manyfit.estimators.equations import Equations
 from manyfit.estimators.fitted import Fitted
@@ -43,7 +44,7 @@ class MEstimator(LinearEstimator, abstract=True):
 
     psi: str = "huber"
     _: KW_ONLY
-    tuning: Any = None
+    tuning: Scalar | Vector | None = None
 
     def check(self, n: int, p: int) -> None:
         check_loss(self.psi, self.tuning)

@@ -1,7 +1,7 @@
 """One-step shrinkage of a generalised linear model's maximum-likelihood estimate."""
 
 from dataclasses import KW_ONLY
-from typing import Any, NamedTuple
+from typing import Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,6 +10,7 @@ from jax import Array
 from manyfit.core.checks import check_number
 from manyfit.core.data import Fit
 from manyfit.core.status import Status, first, when
+from manyfit.core.types import Scalar
 from manyfit.estimators.contract import Kind
 from manyfit.estimators.equations import Equations
 from manyfit.estimators.fitted import Fitted
@@ -114,7 +115,7 @@ class GLMRidge(Shrinkage):
     """
 
     _: KW_ONLY
-    k: Any = "hkb"
+    k: Scalar | Literal["hkb", "hk", "kibria"] = "hkb"
 
     def check(self, n: int, p: int) -> None:
         check_number("k", self.k, words=["hkb", "hk", "kibria"], zero=True)
@@ -122,7 +123,7 @@ class GLMRidge(Shrinkage):
 
     def tuning(self, fit: Canonical) -> dict[str, Array]:
         if not isinstance(self.k, str):
-            return {"k": self.k}
+            return {"k": jnp.asarray(self.k)}
         squares = fit.alpha**2
         if self.k == "kibria":
             return {"k": fit.dispersion * jnp.exp(-jnp.mean(jnp.log(squares)))}
@@ -139,7 +140,7 @@ class Liu(Shrinkage):
     """
 
     _: KW_ONLY
-    d: Any = "estimate"
+    d: Scalar | Literal["estimate"] = "estimate"
 
     def check(self, n: int, p: int) -> None:
         check_number("d", self.d, words=["estimate"], zero=True)
@@ -149,7 +150,7 @@ class Liu(Shrinkage):
 
     def tuning(self, fit: Canonical) -> dict[str, Array]:
         if not isinstance(self.d, str):
-            return {"d": self.d}
+            return {"d": jnp.asarray(self.d)}
         squares, weights = fit.alpha**2, (fit.eigenvalues + 1) ** -2
         signal = jnp.sum(weights * (squares - fit.dispersion))
         whole = jnp.sum(weights * (squares + fit.dispersion / fit.eigenvalues))
@@ -166,7 +167,7 @@ class KibriaLukman(Shrinkage):
     """
 
     _: KW_ONLY
-    k: Any = "estimate"
+    k: Scalar | Literal["estimate"] = "estimate"
 
     def check(self, n: int, p: int) -> None:
         check_number("k", self.k, words=["estimate"], zero=True)
@@ -174,7 +175,7 @@ class KibriaLukman(Shrinkage):
 
     def tuning(self, fit: Canonical) -> dict[str, Array]:
         if not isinstance(self.k, str):
-            return {"k": self.k}
+            return {"k": jnp.asarray(self.k)}
         return {"k": fit.dispersion / jnp.max(2 * fit.alpha**2 + fit.dispersion / fit.eigenvalues)}
 
     def factors(self, fit: Canonical) -> Array:

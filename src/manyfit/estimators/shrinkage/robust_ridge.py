@@ -1,10 +1,13 @@
 """Ridge regression joined to M-estimation, or to weights from the residuals."""
 
-from typing import Any
+from typing import Literal
+
+import jax.numpy as jnp
 
 from manyfit.core.checks import check_number
 from manyfit.core.data import Fit
 from manyfit.core.status import first
+from manyfit.core.types import Scalar
 from manyfit.estimators.contract import Kind
 from manyfit.estimators.equations import Equations
 from manyfit.estimators.fitted import Fitted
@@ -86,7 +89,7 @@ class WeightedRidge(ResidualWLS):
     the weighted fit.
     """
 
-    k: Any = "hkb1975"
+    k: Scalar | Literal["hkb1975"] = "hkb1975"
 
     kind = Kind.SHRUNKEN
 
@@ -105,7 +108,7 @@ class WeightedRidge(ResidualWLS):
             k = scale.rule_of_1975(plain.coef, plain.dispersion)
             variance = work.share(least_squares).dispersion
             status = first(status, scale.require_slopes(plain.coef, variance, work.factor))
-        fit = shrink(work, scale, k, plain)
+        fit = shrink(work, scale, jnp.asarray(k), plain)
         return fit.replace(
             dispersion=plain.dispersion,
             status=first(status, fit.status),

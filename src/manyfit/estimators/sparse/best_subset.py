@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import jax
 import jax.numpy as jnp
@@ -12,6 +12,7 @@ from jax import Array
 from manyfit.core.checks import check_choice, check_count, check_number
 from manyfit.core.data import Fit
 from manyfit.core.status import Status
+from manyfit.core.types import Scalar, Vector
 from manyfit.core.value import static
 from manyfit.estimators.contract import Kind
 from manyfit.estimators.glm.iwls import IWLS, FamilyEstimator
@@ -37,10 +38,10 @@ class BestSubset(FamilyEstimator):
     """
 
     _: KW_ONLY
-    size: Any = static(default="ebic")
-    keep: Any = ()
+    size: int | Literal["ebic"] | None = static(default="ebic")
+    keep: int | str | Sequence[int | str] | Vector | None = ()
     max_size: int | None = static(default=None)
-    ebic_gamma: Any = 1.0
+    ebic_gamma: Scalar = 1.0
     swaps: bool = True
 
     kind = Kind.SELECTED
@@ -56,14 +57,17 @@ class BestSubset(FamilyEstimator):
 
     @property
     def _kept(self) -> list[Any]:
-        if self.keep is None:
-            return []
-        single = not isinstance(self.keep, list | tuple | range) and np.ndim(self.keep) == 0
-        return [self.keep] if single else list(self.keep)
+        keep: Any = () if self.keep is None else self.keep
+        several = isinstance(keep, list | tuple | range) or np.ndim(keep) > 0
+        return list(keep) if several else [keep]
 
     @property
     def _chooses_size(self) -> bool:
         return self.size is None or isinstance(self.size, str)
+
+    @property
+    def _given_size(self) -> int:
+        return 0 if self.size is None or isinstance(self.size, str) else int(self.size)
 
     def for_terms(self, terms: Sequence[str]) -> Self:
         """Replace the names in ``keep`` by their positions among ``terms``."""
@@ -89,7 +93,7 @@ class BestSubset(FamilyEstimator):
                 )
         if len(set(map(int, kept))) < len(kept):
             raise ValueError(f"keep names a column twice: {self.keep!r}.")
-        size, fixed = 0 if self._chooses_size else self.size, len(self._kept)
+        size, fixed = self._given_size, len(self._kept)
         if size + fixed > p:
             raise ValueError(f"size is {size}, but X has only {p - fixed} columns to choose from.")
         if size + fixed + 1 >= n:
@@ -109,7 +113,7 @@ class BestSubset(FamilyEstimator):
     def _slots(self, n: int, p: int) -> int:
         """The most columns that the search can add."""
         if not self._chooses_size:
-            return int(self.size)
+            return self._given_size
         fixed = len(self._kept)
         return min(self.max_size or min(_DEFAULT_MAX_SIZE, n // 2), p - fixed, n - fixed - 2)
 

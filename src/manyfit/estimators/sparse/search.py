@@ -1,8 +1,8 @@
 """Forward selection and swaps.
 
 A support lives in a fixed number of slots: the intercept, the kept columns, then the chosen ones.
-Every move, forward or swap, is one iteration of one loop, so that the refit is compiled once. With few
-columns, a swap may exchange any number of them.
+Every move, forward or swap, is one iteration of one loop, so that the refit is compiled once. With
+few columns, a swap may exchange any number of them.
 """
 
 from functools import reduce
@@ -16,6 +16,7 @@ from jax.scipy.special import gammaln
 
 from manyfit.core.data import Data, Fit
 from manyfit.core.status import Status, first, when
+from manyfit.core.types import Scalar
 from manyfit.core.value import Value, static
 from manyfit.estimators.glm.iwls import IWLS
 from manyfit.estimators.glm.maximum import maximum_likelihood
@@ -39,7 +40,7 @@ _NEAR_EBIC = 10.0  # but only at a size that comes this close to the best
 class Plan(Value):
     refit: IWLS
     kept: Array
-    ebic_gamma: Any
+    ebic_gamma: Scalar
     slots: int = static()
     chooses_size: bool
     default_limit: bool

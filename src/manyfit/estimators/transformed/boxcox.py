@@ -1,7 +1,7 @@
 """Least squares on a power of the response, with the power given or estimated."""
 
 from dataclasses import KW_ONLY
-from typing import Any
+from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
@@ -10,6 +10,7 @@ from jax import Array, lax
 
 from manyfit.core.data import Fit
 from manyfit.core.status import Status, first, when
+from manyfit.core.types import Scalar, Vector
 from manyfit.estimators.fitted import Fitted
 from manyfit.estimators.transformed.base import (
     TransformedEstimator,
@@ -37,9 +38,9 @@ class BoxCox(TransformedEstimator):
     ``loglik``, and ``profile``, which is the log-likelihood without its constants.
     """
 
-    lam: Any = "estimate"
+    lam: Scalar | Literal["estimate"] | None = "estimate"
     _: KW_ONLY
-    bounds: Any = (-2.0, 2.0)
+    bounds: Vector = (-2.0, 2.0)
 
     @property
     def estimates_lam(self) -> bool:
