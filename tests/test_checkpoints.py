@@ -13,7 +13,7 @@ import manyfit as mf
 from manyfit import cli
 from manyfit.report.tables import FORMATS
 from manyfit.study.store import checkpoints
-from manyfit.study.store.memory import Memory
+from manyfit.study.store.memory import MemoryStore
 
 
 @pytest.fixture(scope="module")
@@ -44,7 +44,7 @@ def root(tmp_path, monkeypatch, in_one_go):
 
 def run(study, after=None, then=None):
     """The results and the number of chunks computed. ``then`` happens ``after`` that many."""
-    add, added = Memory.add, []
+    add, added = MemoryStore.add, []
 
     def counted(*arguments):
         if len(added) == after:
@@ -53,7 +53,7 @@ def run(study, after=None, then=None):
         added.append(add(*arguments))
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Memory, "add", counted)
+        patch.setattr(MemoryStore, "add", counted)
         return study.run(), len(added)
 
 

@@ -6,8 +6,8 @@ from study_cases import write_study
 
 import manyfit as mf
 from manyfit.batch.layout import engine_settings
-from manyfit.study.measures.summary import Inference, summarise
-from manyfit.study.run.replication import Estimates
+from manyfit.study.measures.summary import WaldRule, summarise
+from manyfit.study.run.replication import Replicates
 
 R, TERMS = 1000, ["intercept", "x1", "x2"]
 
@@ -128,7 +128,7 @@ def test_failures_are_counted_by_cause_and_can_be_replayed(study, results):
 
 
 def test_a_device_reduces_as_numpy_does_and_merging_keeps_small_spreads():
-    rng, inference = np.random.default_rng(0), Inference(0.9, "greater")
+    rng, inference = np.random.default_rng(0), WaldRule(0.9, "greater")
     noise = rng.normal(size=(2, 3, 400)) * 1e-3
     status = (rng.random((2, 400)) < 0.1).astype(np.int8)
     values = np.where(status[:, None] > 0, np.nan, 1e6 + noise)
@@ -138,7 +138,7 @@ def test_a_device_reduces_as_numpy_does_and_merging_keeps_small_spreads():
             (v, np.zeros((3, 400)), abs(v[:2] - 1e6), np.full(400, 7.0), s)
             for v, s in zip(values, status, strict=True)
         )
-        made = (Estimates(0, ("intercept", "x1", "k"), *map(convert, e)) for e in each)
+        made = (Replicates(0, ("intercept", "x1", "k"), *map(convert, e)) for e in each)
         return {name: e.between(first, stop) for name, e in zip("ab", made, strict=True)}
 
     merged = summarise(chunk(np.asarray, 0, 1), inference)

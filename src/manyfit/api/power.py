@@ -11,8 +11,8 @@ from manyfit.core.checks import check_choice, check_count
 from manyfit.core.limits import MOST_DRAWN
 from manyfit.scenarios.base import check_range
 from manyfit.study.define.binding import Binder, Setup, key_from
-from manyfit.study.define.definition import Definition, Point
-from manyfit.study.measures.summary import Inference
+from manyfit.study.define.definition import Definition, GridPoint
+from manyfit.study.measures.summary import WaldRule
 from manyfit.study.run.jobs import Job, can_pad, run_locally
 
 _probit = NormalDist().inv_cdf
@@ -22,7 +22,7 @@ _MOST_ROUNDS = 30
 _MOST_REPLICATIONS = 10**8
 
 
-class Trial(NamedTuple):
+class PowerTrial(NamedTuple):
     n: int
     replications: int
     rejections: int
@@ -40,7 +40,7 @@ class SampleSize(NamedTuple):
     n: int
     low: int
     high: int
-    trials: list[Trial]
+    trials: list[PowerTrial]
 
     def __str__(self) -> str:
         return f"n = {self.n:,} (95% Monte Carlo interval {self.low:,} to {self.high:,})"
@@ -51,25 +51,25 @@ class _Simulator:
         self._binder, self._study, self._term, self._pad = Binder(study), study, term, pad
         self._roomy: Setup | None = None
         self._next: dict[int, int] = {}
-        self.trials: list[Trial] = []
+        self.trials: list[PowerTrial] = []
         (self.first,) = self._binder.setups()
 
     def _setup(self, n: int) -> Setup:
         """With padding, one program serves every n from a quarter of its rows up to all of them."""
         if not (can_pad(self.first) if self._pad is None else self._pad):
-            return self._binder.bind(Point({"n": n}, {"n": n}))
+            return self._binder.bind(GridPoint({"n": n}, {"n": n}))
         if self._roomy is None or not n <= self._roomy.cell.n <= max(4 * n, 200):
-            self._roomy = self._binder.bind(Point({"n": 3 * n // 2}, {"n": 3 * n // 2}))
+            self._roomy = self._binder.bind(GridPoint({"n": 3 * n // 2}, {"n": 3 * n // 2}))
         key = key_from(self._study.seed, {"n": n})
         source = self._roomy.source.replace(cell_key=key, rows=float(n))
         return dataclasses.replace(self._roomy, source=source)
 
-    def run(self, n: int, replications: int) -> Trial:
+    def run(self, n: int, replications: int) -> PowerTrial:
         setup, begin = self._setup(n), self._next.get(n, 0)
         self._next[n] = begin + replications
         cell = dataclasses.replace(setup.cell, replications=self._next[n])
         jobs = [Job(cell.id, *slot, (*cell.estimators,), True, 0) for slot in cell.slots(begin)]
-        inference = Inference(self._study.level, self._study.alternative)
+        inference = WaldRule(self._study.level, self._study.alternative)
         parts = [done.summary for _, done in run_locally({cell.id: setup}, jobs, inference)]
         first, *rest = filter(None, parts)
         summary, (name,) = sum(rest, first), cell.estimators
@@ -84,7 +84,7 @@ class _Simulator:
         if found is None and failures < replications:
             raise ValueError(f"The estimator has no standard error for {self._term}. Give a test.")
         rejections = round(found.size * found.mean) if found else 0
-        self.trials.append(Trial(n, replications, rejections, failures))
+        self.trials.append(PowerTrial(n, replications, rejections, failures))
         return self.trials[-1]
 
 
@@ -148,7 +148,7 @@ def sample_size(
     raise ValueError("The power does not rise steadily with n. Use more replications.")
 
 
-def _unreachable(trial: Trial) -> ValueError:
+def _unreachable(trial: PowerTrial) -> ValueError:
     return ValueError(
         f"The power is only {trial.power:.3f} at n = {trial.n:,}, with {trial.failures:,} of "
         f"{trial.replications:,} fits failing. Check the effect and the alternative, or raise most."
@@ -174,7 +174,9 @@ def _locate(simulator: _Simulator, n: int, least: int, most: int, power: float, 
     return guess
 
 
-def _crossing(trials: list[Trial], power: float, least: int, most: int) -> tuple[int, int, int]:
+def _crossing(
+    trials: list[PowerTrial], power: float, least: int, most: int
+) -> tuple[int, int, int]:
     """Where a line through the probits meets the target, and where its confidence band does."""
     sizes = np.arange(max(trials[0].n // 2, least), min(2 * trials[-1].n, most) + 1)
     # Between neighbouring sizes there is nothing to interpolate, so the line passes through both.

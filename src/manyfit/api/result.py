@@ -54,7 +54,7 @@ class Result(Diagnostics):
             labels.response, labels.formula, labels.dropped, labels.cause,
         )  # fmt: skip
 
-    def summary(self, level: float = 0.95, cov: str = "model") -> summary.Summary:
+    def summary(self, level: float = 0.95, cov: str = "model") -> summary.FitSummary:
         """A report to print, or to show in a notebook. A batch is summarised over its data sets."""
         return summary.summarise(self._described(level, cov))
 

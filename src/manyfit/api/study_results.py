@@ -20,14 +20,14 @@ from manyfit.study.measures.performance import (
     MEASURES,
     PAIRED,
     Column,
-    Measured,
+    Performance,
     parse_column,
 )
 from manyfit.study.measures.results import CellResults, Findings
-from manyfit.study.measures.summary import Inference
+from manyfit.study.measures.summary import WaldRule
 from manyfit.study.run.jobs import Job, perform
 from manyfit.study.run.replay import Replay, replay
-from manyfit.study.run.replication import Estimates
+from manyfit.study.run.replication import Replicates
 from manyfit.study.run.runner import Store
 
 if TYPE_CHECKING:
@@ -61,7 +61,7 @@ class StudyResults:
         study: Definition | None = None,
     ) -> None:
         self.cells, self._settings, self._store, self._study = cells, settings, store, study
-        self._inference = Inference(settings["level"], settings["alternative"])
+        self._inference = WaldRule(settings["level"], settings["alternative"])
 
     @cached_property
     def findings(self) -> Findings:
@@ -92,7 +92,7 @@ class StudyResults:
             )
         return setup
 
-    def _recomputed(self, cell: Cell, count: int) -> Iterator[dict[str, Estimates]]:
+    def _recomputed(self, cell: Cell, count: int) -> Iterator[dict[str, Replicates]]:
         if count < cell.replications:
             raise ValueError("Only summaries were kept, and they are incomplete. Finish the run.")
         setup = self._setup(cell)
@@ -143,7 +143,7 @@ class StudyResults:
         findings = self._chosen(where, _SECOND_PASS in (asked or ()))
         found = findings.find(findings.columns(asked or MEASURES, _listed(terms)), common)
         rows = ((cell, (name, c.term, c.measure, *measured)) for cell, name, c, measured in found)
-        return self._frame(findings, rows, ["estimator", "term", "measure", *Measured._fields])
+        return self._frame(findings, rows, ["estimator", "term", "measure", *Performance._fields])
 
     def compare(
         self, baseline: str, terms: Names = None, *, common: bool = False, where: Where = None
@@ -154,7 +154,7 @@ class StudyResults:
         found = findings.find(findings.columns(PAIRED, _listed(terms), baseline), common)
         rows = ((cell, (name, baseline, c.term, c.measure, *m)) for cell, name, c, m in found)
         return self._frame(
-            findings, rows, ["estimator", "baseline", "term", "measure", *Measured._fields]
+            findings, rows, ["estimator", "baseline", "term", "measure", *Performance._fields]
         )
 
     def failures(self) -> "pd.DataFrame":
@@ -261,7 +261,7 @@ def open_folder(folder: str | Path) -> Any:
     manifest = read_manifest(root) if root.is_dir() else None
     if manifest is None:
         raise ValueError(f"{root} holds no study. Give a folder that --out has written results to.")
-    inference = Inference(manifest.definition["level"], manifest.definition["alternative"])
+    inference = WaldRule(manifest.definition["level"], manifest.definition["alternative"])
     return manifest, Folder(root, inference, manifest.estimates)
 
 

@@ -22,7 +22,7 @@ Columns = Annotated[
 Common = Annotated[
     bool, Option("--common", help="Use only the replications in which every estimator succeeded.")
 ]
-Where = Annotated[
+Levels = Annotated[
     list[str] | None, Option(metavar="FACTOR=LEVEL", help="Only these cells. Repeat it for more.")
 ]
 
@@ -143,7 +143,7 @@ def table(
     measure: Columns = None,
     format: Format = "text",
     common: Common = False,
-    where: Where = None,
+    where: Levels = None,
 ) -> None:
     """Print a stored study's table."""
     from manyfit.api.study_results import load_study
@@ -161,7 +161,7 @@ def plot(
     x: Annotated[str | None, Option(help="The factor along the bottom.")] = None,
     y: Annotated[str | None, Option(help="The factor up the side of a heat map.")] = None,
     common: Common = False,
-    where: Where = None,
+    where: Levels = None,
 ) -> None:
     """Plot a measure from a stored study."""
     from manyfit.api.study_results import load_study
@@ -175,7 +175,7 @@ def replay(
     study: Annotated[str, Argument(metavar="STUDY", help="A built-in name, a file or a folder.")],
     replication: Annotated[int, Argument(help="Its number, counting from 0.")],
     cell: Annotated[int | None, Option(help="The cell's number, as plan shows it.")] = None,
-    where: Where = None,
+    where: Levels = None,
     seed: Seed = None,
     data: Annotated[Path | None, Option(metavar="FILE", help="Write its data here as CSV.")] = None,
 ) -> None:

@@ -11,7 +11,7 @@ import pandas as pd
 
 from manyfit.core.limits import check_memory
 from manyfit.frames.dtypes import conformed
-from manyfit.frames.rows import Key, Rows
+from manyfit.frames.rows import KeptRows, Key
 from manyfit.frames.sources import Source, as_source
 from manyfit.frames.terms import check_width, full_rank
 from manyfit.frames.variables import Variable
@@ -20,7 +20,7 @@ _BLOCK_NUMBERS = 2**16  # X is written column by column, so a block of its rows 
 _COPIES = 3  # of X in a fit: ours, the engine's, and one weighted
 
 
-class Column(NamedTuple):
+class DesignColumn(NamedTuple):
     """A product. Each part names a variable and one of its arrays, with any value per level."""
 
     name: str
@@ -30,7 +30,7 @@ class Column(NamedTuple):
 
 def design_columns(
     terms: dict[tuple[int, ...], float], variables: list[Variable], rows: int
-) -> list[Column]:
+) -> list[DesignColumn]:
     """``rows`` is the most that one fit has. The size is checked before anything is made."""
     spans = full_rank(list(terms), [variable.spans_intercept for variable in variables])
     products = [(m, p) for m, span in zip(terms.values(), spans, strict=True) for p in span]
@@ -39,12 +39,14 @@ def design_columns(
     _check_design(rows, width, _COPIES)
     used = dict.fromkeys(factor for _, product in products for factor in product)
     codings = {(i, less): [(i, *part) for part in variables[i].coding(less)] for i, less in used}
-    columns: list[Column] = []
+    columns: list[DesignColumn] = []
     for multiplier, product in products:
         # The first factor varies fastest, as in R.
         for chosen in itertools.product(*(codings[factor] for factor in product[::-1])):
             name = ":".join(name for _, name, _, _ in chosen[::-1]) or "Intercept"
-            columns.append(Column(name, multiplier, [(i, k, table) for i, _, k, table in chosen]))
+            columns.append(
+                DesignColumn(name, multiplier, [(i, k, table) for i, _, k, table in chosen])
+            )
     for name, count in Counter(column.name for column in columns).most_common(1):
         if count > 1:
             raise ValueError(f"{count} coefficients would be named {name!r}. Rename a column.")
@@ -60,7 +62,7 @@ class Encoder:
     """Everything that prediction needs, and none of the data."""
 
     variables: list[Variable]
-    columns: list[Column]
+    columns: list[DesignColumn]
     offsets: list[Variable] | None  # None if an array was given, which says nothing of new rows
     dtypes: dict[Key, Any]  # of the columns that these read
 
@@ -96,7 +98,7 @@ class Encoder:
         wanted = dict.fromkeys(key for variable in variables for key in variable.expression.columns)
         source = as_source(data, " ".join(name for name, _ in wanted))
         _check_design(source.size, len(self.columns), copies=2)
-        rows = Rows(source, {key: self._column(source, key) for key in wanted})
+        rows = KeptRows(source, {key: self._column(source, key) for key in wanted})
         missing = np.zeros(source.size, bool)
         for variable in variables:
             missing |= variable.missing(rows)

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from manyfit.frames.dtypes import decoded, in_days, is_time, narrowed
-from manyfit.frames.expressions import Expression, Step
+from manyfit.frames.expressions import Expression, Operation
 from manyfit.frames.transforms import FUNCTIONS, Memory
 
 
@@ -58,7 +58,7 @@ class _Run:
         if gaps is not None and gaps.any():
             self.gaps[name] = gaps
 
-    def take(self, step: Step) -> None:
+    def take(self, step: Operation) -> None:
         operands = {name: self.values.pop(name) for name in (*step.varying, *step.constants)}
         masks = [self.gaps[name] for name in step.varying if name in self.gaps]
         gaps = np.logical_or.reduce(masks) if masks else None
@@ -75,7 +75,9 @@ class _Run:
             value = self._call(step, _as_numbers(step, operands), gaps)
         self.store(step.name, value, gaps)
 
-    def _call(self, step: Step, operands: dict[str, Any], skipped: np.ndarray | None = None) -> Any:
+    def _call(
+        self, step: Operation, operands: dict[str, Any], skipped: np.ndarray | None = None
+    ) -> Any:
         """The step's value, with NaN in the rows that it is not to see."""
         memory = self.memory._replace(constants=self.memory.constants.setdefault(step.name, {}))
         if skipped is None:
@@ -95,7 +97,7 @@ class _Run:
         return _table(table.set_axis(seen).reindex(range(self.size)), self.size)
 
     def _across_rows(
-        self, step: Step, operands: dict[str, Any], gaps: np.ndarray | None
+        self, step: Operation, operands: dict[str, Any], gaps: np.ndarray | None
     ) -> tuple[Any, np.ndarray | None]:
         """A step such as a lag sees every row, as it would if the user made it a column."""
         faults: list[str] = []
@@ -122,7 +124,7 @@ class _Run:
             own = gaps
         return value if isinstance(value, np.ndarray) else table, own
 
-    def _repaired(self, step: Step, operands: dict[str, Any]) -> dict[str, Any]:
+    def _repaired(self, step: Operation, operands: dict[str, Any]) -> dict[str, Any]:
         """The operands with a NaN that is no gap, and a number in its place."""
         repaired = {}
         for name in step.varying:
@@ -134,7 +136,7 @@ class _Run:
         return repaired
 
 
-def _as_numbers(step: Step, operands: dict[str, Any]) -> dict[str, Any]:
+def _as_numbers(step: Operation, operands: dict[str, Any]) -> dict[str, Any]:
     """Dates stay dates among themselves, as in ``end - start``, and are days beside numbers."""
     kinds = {name: _dtype_kind(value) for name, value in operands.items()}
     counted = step.kind == "function" or any(kind in "biuf" for kind in kinds.values())
@@ -149,7 +151,7 @@ def _as_numbers(step: Step, operands: dict[str, Any]) -> dict[str, Any]:
     return {name: converted(value, kinds[name]) for name, value in operands.items()}
 
 
-def _safe_types(step: Step, operands: dict[str, Any]) -> dict[str, Any]:
+def _safe_types(step: Operation, operands: dict[str, Any]) -> dict[str, Any]:
     """A difference of unsigned integers wraps around, and NumPy mistakes pandas' own NA."""
 
     def converted(value: Any) -> Any:

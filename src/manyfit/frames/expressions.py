@@ -34,7 +34,7 @@ _OF_QUANTITIES = {
 }  # fmt: skip
 
 # The first four make each row from that row alone. Of an "opaque" step nothing is known.
-Kind = Literal["arithmetic", "logic", "function", "wrapper", "gap-aware", "opaque"]
+OperationKind = Literal["arithmetic", "logic", "function", "wrapper", "gap-aware", "opaque"]
 
 
 def caller_namespace() -> Mapping[str, Any]:
@@ -45,12 +45,12 @@ def caller_namespace() -> Mapping[str, Any]:
     return ChainMap(dict(frame.f_locals), frame.f_globals)
 
 
-class Step(NamedTuple):
+class Operation(NamedTuple):
     """``name = code``, one operation on columns and on the results of earlier steps."""
 
     name: str
     code: str
-    kind: Kind
+    kind: OperationKind
     varying: tuple[str, ...]  # the operands that come from the data
     constants: tuple[str, ...]
 
@@ -62,7 +62,7 @@ class Expression:
     text: str
     columns: list[tuple[str, bool]] = field(default_factory=list)  # each name, and if verbatim
     as_stored: set[str] = field(default_factory=set)  # the columns not to be made floats
-    steps: list[Step] = field(default_factory=list)  # none for a plain column
+    steps: list[Operation] = field(default_factory=list)  # none for a plain column
     borrowed: dict[str, Any] = field(default_factory=dict)  # the caller's functions and constants
     calls: set[str] = field(default_factory=set)
 
@@ -119,12 +119,12 @@ class _Resolver(ast.NodeTransformer):
         self.found, self.source, self.namespace = found, source, namespace
         self.varies: dict[str, bool] = {}  # of each column and step
 
-    def _step(self, node: Any, kind: Kind) -> ast.Name:
+    def _step(self, node: Any, kind: OperationKind) -> ast.Name:
         used = [n.id for n in ast.walk(node) if isinstance(n, ast.Name) and n.id in self.varies]
         varying = tuple(name for name in used if self.varies[name])
         constants = tuple(name for name in used if not self.varies[name])
         name = f"_step{len(self.found.steps)}"
-        self.found.steps.append(Step(name, ast.unparse(node), kind, varying, constants))
+        self.found.steps.append(Operation(name, ast.unparse(node), kind, varying, constants))
         self.varies[name] = bool(varying)
         return ast.Name(name)
 
@@ -215,7 +215,7 @@ class _Resolver(ast.NodeTransformer):
         return self._step(node, kind)
 
 
-def _kind_of_call(name: str, keywords: set[Any]) -> Kind:
+def _kind_of_call(name: str, keywords: set[Any]) -> OperationKind:
     module, _, member = name.rpartition(".")
     if name in WRAPPERS:
         return "wrapper"

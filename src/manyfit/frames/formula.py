@@ -13,7 +13,7 @@ from formulaic.parser.types import ASTNode
 
 from manyfit.frames.expressions import TOO_DEEP, Expression
 from manyfit.frames.sources import Source, quoted
-from manyfit.frames.terms import Factor, expand
+from manyfit.frames.terms import TermFactor, expand
 
 _MOST_CHARACTERS = 500_000
 
@@ -31,16 +31,16 @@ def parse(
     """A dot stands for the columns outside the response, the offsets and ``reserved``."""
     keywords = [name for name in keyword.kwlist if name in source]
 
-    def is_column(factor: Factor) -> bool:
+    def is_column(factor: TermFactor) -> bool:
         """Whether a bare name is meant as a column, and not as an attribute of one."""
         name = factor.text
         return factor.kind == "name" and (name in source or name.partition(".")[0] not in source)
 
-    def checked(token: Any) -> Factor:
+    def checked(token: Any) -> TermFactor:
         # Outside a call a reserved word needs no quoting, and keeps its name.
         if (bare := re.fullmatch(r"Q\('(\w+)'\)", token.token)) and bare[1] in keywords:
-            return Factor(bare[1])
-        factor = Factor(token.token, token.kind.value)
+            return TermFactor(bare[1])
+        factor = TermFactor(token.token, token.kind.value)
         if is_column(factor):  # here, since ``- misspelt`` leaves no trace in the terms
             try:
                 source.require(factor.text)
@@ -48,7 +48,7 @@ def parse(
                 raise ValueError(f"{error}{_quoting_hint(text, source)}") from None
         return factor
 
-    def expression(factor: Factor) -> Expression:
+    def expression(factor: TermFactor) -> Expression:
         if is_column(factor):
             return Expression.of_column(factor.text, source)
         return Expression.parse(factor.text, source, namespace)
@@ -78,13 +78,15 @@ def parse(
     return Formula(response, factors, multipliers, offsets)
 
 
-def _is_offset(term: tuple[Factor, ...]) -> bool:
+def _is_offset(term: tuple[TermFactor, ...]) -> bool:
     return any(factor.kind == "python" and factor.text.startswith("offset(") for factor in term)
 
 
-def _numbered(terms: list[tuple[Factor, ...]]) -> tuple[list[Factor], dict[tuple[int, ...], float]]:
+def _numbered(
+    terms: list[tuple[TermFactor, ...]],
+) -> tuple[list[TermFactor], dict[tuple[int, ...], float]]:
     """The factors, and the terms as places among them: main effects first, then interactions."""
-    places: dict[Factor, int] = {}
+    places: dict[TermFactor, int] = {}
     multipliers, seen = {}, set()
     for term in sorted(terms, key=lambda term: sum(f.kind != "value" for f in term)):
         named = tuple(places.setdefault(f, len(places)) for f in term if f.kind != "value")

@@ -11,7 +11,7 @@ from manyfit.frames.dtypes import as_factor
 from manyfit.frames.expressions import Expression
 from manyfit.frames.formula import parse
 from manyfit.frames.groups import Grouping, number_groups
-from manyfit.frames.rows import Rows
+from manyfit.frames.rows import KeptRows
 from manyfit.frames.sources import Source, as_source
 from manyfit.frames.variables import Variable
 
@@ -53,7 +53,7 @@ class ModelFrame:
                 extras[name] = Expression(name, [(f"{name}=", True)])
                 columns[f"{name}=", True] = source.aligned(name, value)
         grouping = number_groups({name: source.labels(name) for name in by}) if by else None
-        self.rows = rows = Rows(source, columns, grouping)
+        self.rows = rows = KeptRows(source, columns, grouping)
 
         self.response = Variable(parsed.response)
         variables = [Variable(factor) for factor in parsed.factors]

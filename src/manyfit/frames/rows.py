@@ -12,7 +12,7 @@ from manyfit.frames.sources import Source
 Key = tuple[str, bool]  # a column's name, and whether it is read verbatim
 
 
-class Rows:
+class KeptRows:
     """``columns`` and ``whole_grouping`` have every row; ``of`` and ``grouping`` the kept ones."""
 
     def __init__(

@@ -13,13 +13,13 @@ MOST_COLUMNS = 20_000
 _MOST_PAIRS = 50 * MOST_COLUMNS  # crossing two sets of terms can give the same term many times
 
 
-class Factor(NamedTuple):
+class TermFactor(NamedTuple):
     text: str
     kind: str = "name"  # or formulaic's other kinds of token: "python" and "value"
 
 
 # In order, and keyed by their factors so that a:b is b:a. The intercept has no factor.
-Terms = dict[frozenset[Factor], tuple[Factor, ...]]
+TermSet = dict[frozenset[TermFactor], tuple[TermFactor, ...]]
 
 
 def check_width(count: int, what: str = "columns") -> None:
@@ -30,20 +30,20 @@ def check_width(count: int, what: str = "columns") -> None:
         )
 
 
-def expand(root: Any, factor: Callable[[Any], Factor], dot: Sequence[str]) -> list[Any]:
+def expand(root: Any, factor: Callable[[Any], TermFactor], dot: Sequence[str]) -> list[Any]:
     """The terms of a syntax tree, as tuples of factors. ``dot`` names the columns of a dot."""
     nodes, pending = [], [root]
     while pending:  # not by recursion: a sum of many terms is as many levels deep
         nodes.append(node := pending.pop())
         if isinstance(node, ASTNode):
             pending += node.args
-    stack: list[Terms] = []
+    stack: list[TermSet] = []
     for node in reversed(nodes):
         if not isinstance(node, ASTNode):
             single = factor(node)
-            stack.append(_distinct([() if single == Factor("1", "value") else (single,)]))
+            stack.append(_distinct([() if single == TermFactor("1", "value") else (single,)]))
         elif node.operator.symbol == ".":
-            stack.append(_distinct((Factor(name),) for name in dot))
+            stack.append(_distinct((TermFactor(name),) for name in dot))
         else:
             right = stack.pop()
             left = stack.pop() if node.operator.arity == 2 else {}
@@ -51,7 +51,7 @@ def expand(root: Any, factor: Callable[[Any], Factor], dot: Sequence[str]) -> li
     return list(stack.pop().values())
 
 
-def _apply(node: Any, left: Terms, right: Terms) -> Terms:
+def _apply(node: Any, left: TermSet, right: TermSet) -> TermSet:
     match node.operator.symbol:
         case "+":
             return _distinct(right.values(), left)
@@ -72,7 +72,7 @@ def _apply(node: Any, left: Terms, right: Terms) -> Terms:
     raise ValueError(f"A formula has the form 'response ~ a + b', with no {node.operator.symbol}.")
 
 
-def _distinct(terms: Iterable[tuple[Factor, ...]], found: Terms | None = None) -> Terms:
+def _distinct(terms: Iterable[tuple[TermFactor, ...]], found: TermSet | None = None) -> TermSet:
     found = found or {}
     for term in terms:
         if (key := frozenset(term)) not in found:
@@ -81,18 +81,18 @@ def _distinct(terms: Iterable[tuple[Factor, ...]], found: Terms | None = None) -
     return found
 
 
-def _crossed(left: Terms, right: Terms) -> Terms:
+def _crossed(left: TermSet, right: TermSet) -> TermSet:
     if (pairs := len(left) * len(right)) > _MOST_PAIRS:
         check_width(pairs, "terms")
     return _distinct(a + b for a in left.values() for b in right.values())
 
 
-def _nested(outer: Terms, inner: Terms) -> Terms:
+def _nested(outer: TermSet, inner: TermSet) -> TermSet:
     every = _distinct([tuple(factor for term in outer.values() for factor in term)])
     return _distinct(_crossed(every, inner).values(), outer)
 
 
-def _power(terms: Terms, base: Any, exponent: Any) -> Terms:
+def _power(terms: TermSet, base: Any, exponent: Any) -> TermSet:
     if not isinstance(base, ASTNode):  # the grammar accepts x^2, and makes x of it
         raise ValueError(
             f"In a formula ** and ^ cross terms. For a power of {base}, write "

@@ -13,17 +13,17 @@ from manyfit.frames.dtypes import as_factor, in_days, is_time, narrowed
 from manyfit.frames.evaluation import evaluate
 from manyfit.frames.expressions import Expression
 from manyfit.frames.groups import Grouping
-from manyfit.frames.rows import Rows
+from manyfit.frames.rows import KeptRows
 from manyfit.frames.transforms import LEARNERS, Categories, Memory
 
 _MOST_LEVELS = 5000
 _ROUNDING = 1e-9  # relative to a column's largest value
 
-Where = Callable[[int], str]
+RowNamer = Callable[[int], str]
 Parts = dict[Any, pd.Series]  # the columns of a basis by name, or one column under None
 
 
-class Value(NamedTuple):
+class Evaluated(NamedTuple):
     parts: Parts
     declared: Categories | None  # the settings of C(), if that is what it is
     missing: np.ndarray | None
@@ -41,7 +41,7 @@ class Variable:
     spans_intercept: bool = False
     portable: bool = True  # whether new rows can be given values comparable with the fitted ones
 
-    def missing(self, rows: Rows) -> np.ndarray:
+    def missing(self, rows: KeptRows) -> np.ndarray:
         """Which of all the rows have no value. A lag lacks other rows than its column does."""
         columns = rows.whole(self.expression)
         if self.expression.rowwise:
@@ -52,7 +52,7 @@ class Variable:
             rows.evaluated[id(self)] = value
         return np.zeros(rows.source.size, bool) if value.missing is None else value.missing
 
-    def value(self, rows: Rows) -> Value:
+    def value(self, rows: KeptRows) -> Evaluated:
         """On the kept rows, which alone teach it constants, though it may look at the others."""
         if self.expression.rowwise:
             return self._evaluate(rows.of(self.expression), Memory(self.state), rows.grouping)
@@ -60,9 +60,9 @@ class Variable:
             rows.whole(self.expression), Memory(self.state, rows.mask), rows.whole_grouping
         )
         parts = {name: rows.take(part) for name, part in value.parts.items()}
-        return Value(parts, value.declared, None)
+        return Evaluated(parts, value.declared, None)
 
-    def learn(self, rows: Rows) -> list[np.ndarray]:
+    def learn(self, rows: KeptRows) -> list[np.ndarray]:
         """The values on the rows to be fitted."""
         parts, declared, _ = self.value(rows)
         self.fields = [name for name in parts if name is not None]
@@ -77,13 +77,13 @@ class Variable:
             self.portable = self._repeats(rows.of(self.expression), values)
         return values
 
-    def apply(self, rows: Rows) -> list[np.ndarray]:
+    def apply(self, rows: KeptRows) -> list[np.ndarray]:
         """The values on other rows."""
         return self._numbers(self.value(rows).parts, rows.where)
 
     def _evaluate(
         self, columns: list[pd.Series], memory: Memory, grouping: Grouping | None = None
-    ) -> Value:
+    ) -> Evaluated:
         if grouping and not self.expression.separable:
             return self._group_by_group(columns, memory.fitted, grouping)
         if grouping and self.expression.calls & LEARNERS.keys():
@@ -100,11 +100,11 @@ class Variable:
             raise ValueError(f"{self.expression.text} must give one value for each row.")
         if self.expression.steps:
             parts = {k: pd.Series(v, copy=False).reset_index(drop=True) for k, v in parts.items()}
-        return Value(parts, declared, missing)
+        return Evaluated(parts, declared, missing)
 
     def _group_by_group(
         self, columns: list[pd.Series], fitted: np.ndarray | None, grouping: Grouping
-    ) -> Value:
+    ) -> Evaluated:
         """Slow, but the only way to give each group what it would get if it were fitted alone."""
         size = len(columns[0])
         places, pieces, missing = [], [], np.zeros(size, bool)
@@ -126,9 +126,9 @@ class Variable:
         joined = {name: pd.concat([piece[name] for piece in pieces]) for name in value.parts}
         index = np.concatenate(places)
         parts = {k: narrowed(v.set_axis(index).reindex(range(size))) for k, v in joined.items()}
-        return Value(parts, value.declared, missing)
+        return Evaluated(parts, value.declared, missing)
 
-    def _numbers(self, parts: Parts, where: Where) -> list[np.ndarray]:
+    def _numbers(self, parts: Parts, where: RowNamer) -> list[np.ndarray]:
         if self.levels is not None:
             return [self._codes(as_factor(parts[None]), self.levels, where)]
         numbers = [in_days(part) for part in parts.values()]
@@ -141,7 +141,7 @@ class Variable:
                 )
         return [part.to_numpy(np.float64, na_value=np.nan) for part in numbers]
 
-    def _codes(self, values: pd.Series, levels: pd.Index, where: Where) -> np.ndarray:
+    def _codes(self, values: pd.Series, levels: pd.Index, where: RowNamer) -> np.ndarray:
         codes, seen = values.cat.codes.to_numpy(), values.cat.categories
         if seen is levels:
             return codes

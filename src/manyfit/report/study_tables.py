@@ -8,7 +8,7 @@ from typing import Any
 from manyfit.core.status import Status
 from manyfit.report.tables import Number, Table, figure
 from manyfit.study.define.definition import name_of
-from manyfit.study.measures.performance import OVERALL, Column, Measured, Measures
+from manyfit.study.measures.performance import OVERALL, Column, Measures, Performance
 from manyfit.study.measures.results import CellResults, Findings
 
 WIDTH = 100
@@ -48,7 +48,7 @@ def ideal(measure: str, level: float) -> float | None:
 
 
 def _marks(
-    measures: Measures, column: Column, found: dict[str, Measured], level: float
+    measures: Measures, column: Column, found: dict[str, Performance], level: float
 ) -> dict[str, Any]:
     """The best estimator, and those not worse by 1.96 Monte Carlo errors of the difference."""
     goal = 0 if column.measure in _SMALLEST else ideal(column.measure, level)
@@ -68,7 +68,7 @@ def _marks(
     return marks
 
 
-def _text(column: Column, found: Measured, with_error: bool) -> str:
+def _text(column: Column, found: Performance, with_error: bool) -> str:
     """Rounded to what the Monte Carlo error leaves of the value."""
     value, error = found.value, found.mcse
     if column.measure == "failures":
@@ -87,7 +87,7 @@ class StudyTables:
         self, findings: Findings, columns: Sequence[Column], common: bool, title: str, notes: Any
     ) -> None:
         self._findings, self._common, self._title, self._notes = findings, common, title, notes
-        self._found: dict[tuple[str, Column], dict[str, Measured]] = {}
+        self._found: dict[tuple[str, Column], dict[str, Performance]] = {}
         for cell, name, column, measured in findings.find(columns, common):
             self._found.setdefault((cell.id, column), {})[name] = measured
         self.columns = [c for c in columns if c in {column for _, column in self._found}]
@@ -172,7 +172,15 @@ class StudyTables:
             if (found := self._found.get((result.cell.id, column), {}).get(name))
         ]
         return Table(
-            [*factors, "estimator", "term", "measure", "baseline", *Measured._fields, *unfinished],
+            [
+                *factors,
+                "estimator",
+                "term",
+                "measure",
+                "baseline",
+                *Performance._fields,
+                *unfinished,
+            ],
             rows,
         )
 

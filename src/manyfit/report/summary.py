@@ -128,7 +128,7 @@ class Described(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Summary:
+class FitSummary:
     """Prints as text, and shows as HTML in a notebook. ``statistics`` holds its measures of fit."""
 
     title: str
@@ -179,7 +179,7 @@ def measure_text(name: str, value: float) -> str:
     return figure(value, 3 if name == "f_p_value" else 4 if name in ("r2", "durbin_watson") else 5)
 
 
-def summarise(fit: Described) -> Summary:
+def summarise(fit: Described) -> FitSummary:
     estimator, statistics = fit.estimator, fit.statistics
     facts = [("Dep. Variable", fit.response), ("Method", type(estimator).__name__)]
     if isinstance(estimator, FamilyEstimator):
@@ -208,7 +208,7 @@ def summarise(fit: Described) -> Summary:
         if unselected := len(fit.terms) - len(table.rows):
             notes.append(f"{unselected:,} term(s) were not selected, and are not shown.")
     title = f"{type(estimator).__name__} Regression Results"
-    return Summary(title, facts, table, notes + fit.warnings, statistics)
+    return FitSummary(title, facts, table, notes + fit.warnings, statistics)
 
 
 def _table(names: Sequence[str], terms: Sequence[str], columns: Sequence[Any]) -> Table:

@@ -17,7 +17,7 @@ from manyfit.core.value import static
 from manyfit.estimators.contract import Kind
 from manyfit.estimators.glm.iwls import IWLS, FamilyEstimator
 from manyfit.estimators.sparse.exchange import subsets
-from manyfit.estimators.sparse.search import Plan, best_support
+from manyfit.estimators.sparse.search import SearchPlan, best_support
 from manyfit.numerics.sums import dot
 from manyfit.solve.workspace import Workspace
 
@@ -124,7 +124,7 @@ class BestSubset(FamilyEstimator):
 
     def solve(self, work: Workspace) -> Fit:
         n, p = work.x.shape
-        plan = Plan(
+        plan = SearchPlan(
             self._refit,
             jnp.asarray(self._kept, work.x.dtype),
             self.ebic_gamma,

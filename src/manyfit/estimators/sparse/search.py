@@ -37,7 +37,7 @@ _NEAR_SHARE = 0.15  # or a support whose deviance would be higher by this share
 _NEAR_EBIC = 10.0  # but only at a size that comes this close to the best
 
 
-class Plan(Value):
+class SearchPlan(Value):
     refit: IWLS
     kept: Array
     ebic_gamma: Scalar
@@ -66,7 +66,7 @@ class Support(NamedTuple):
         return ~self.used.any() & (self.fit.status != Status.OK)
 
 
-class _State(NamedTuple):
+class _SearchState(NamedTuple):
     positions: Array  # of the support to try next
     used: Array
     swapping: Array
@@ -105,10 +105,10 @@ def _pick(condition: Array, chosen: T, otherwise: T) -> T:
     return jax.tree.map(lambda a, b: jnp.where(condition, a, b), chosen, otherwise)
 
 
-class _Search:
+class _SubsetSearch:
     """Lives for one trace."""
 
-    def __init__(self, plan: Plan, data: Data, solver: Solver) -> None:
+    def __init__(self, plan: SearchPlan, data: Data, solver: Solver) -> None:
         self.plan, self.work = plan, Workspace(data, solver)
         work, kept = self.work, plan.kept.astype(jnp.int32)
         constant, moments = lax.stop_gradient((work.intercept.column, work.intercept.known_moments))
@@ -243,7 +243,7 @@ class _Search:
             most = jnp.where(self.choices <= count / 2, most, jnp.minimum(most, safe))
         return most, plan.default_limit & (most < self.choices)
 
-    def iterate(self, state: _State) -> _State:
+    def iterate(self, state: _SearchState) -> _SearchState:
         trial = self.refit(
             state.positions, state.used, first(self.status, when(state.done, Status.NOT_CONVERGED))
         )
@@ -287,7 +287,7 @@ class _Search:
 
         place = self.slot == self.fixed + current.size
         entering = jnp.argmax(view.candidates.gains).astype(jnp.int32)
-        return _State(
+        return _SearchState(
             positions=jnp.where(
                 swapping, swap.positions, jnp.where(place, entering, current.positions)
             ),
@@ -308,7 +308,9 @@ class _Search:
         no, zero = jnp.asarray(False), jnp.int32(0)
         best = blank if self.plan.chooses_size else None
         tried = jnp.full(_TRIES, -1, jnp.int32)
-        begun = _State(self.positions, self.used, no, blank, best, tried, zero, zero, zero, no)
+        begun = _SearchState(
+            self.positions, self.used, no, blank, best, tried, zero, zero, zero, no
+        )
         state = lax.while_loop(lambda state: ~state.done, self.iterate, begun)
         found = state.current if state.best is None else state.best
         most, binding = self.limit()
@@ -321,8 +323,8 @@ class _Search:
 
 
 @jax.custom_jvp
-def best_support(plan: Plan, data: Data, solver: Solver) -> Support:
-    return _Search(plan, data, solver).run()
+def best_support(plan: SearchPlan, data: Data, solver: Solver) -> Support:
+    return _SubsetSearch(plan, data, solver).run()
 
 
 @best_support.defjvp
@@ -331,6 +333,6 @@ def _best_support_jvp(primals: Any, tangents: Any) -> Any:
     found = best_support(*primals)
 
     def refit(*parts: Any) -> Support:
-        return _Search(*parts).refit(found.positions, found.used, found.fit.status)
+        return _SubsetSearch(*parts).refit(found.positions, found.used, found.fit.status)
 
     return found, jax.jvp(refit, primals, tangents)[1]

@@ -15,7 +15,7 @@ from manyfit.core.value import cast
 from manyfit.scenarios.base import Scenario
 from manyfit.study.define import functions
 from manyfit.study.define.cells import Cell
-from manyfit.study.define.definition import Definition, Point, name_of
+from manyfit.study.define.definition import Definition, GridPoint, name_of
 from manyfit.study.define.functions import FunctionEstimator, FunctionScenario
 from manyfit.study.define.settings import (
     construct,
@@ -37,7 +37,7 @@ from manyfit.study.run.analysis import (
     FunctionStatistic,
     Rejection,
 )
-from manyfit.study.run.replication import Replication, Source
+from manyfit.study.run.replication import Replication, Sampler
 
 MOST_BYTES = 2**31  # that the fits of one data set may work on
 MOST_CHUNKS = 2_000_000
@@ -50,7 +50,7 @@ class Setup:
     """A cell, ready to run."""
 
     cell: Cell
-    source: Source
+    source: Sampler
     analyses: dict[str, Analysis]
     row_numbers: int  # that one replication works on at a time; estimators take turns
     tracer: Tracer
@@ -105,7 +105,7 @@ class Binder:
         """A cell that has results, if the code is still that which gave them."""
         self._tracer.forget()
         points = (point for point in self.points if point.id == cell.id)
-        setup = self.bind(next(points, Point(cell.values, cell.labels)))
+        setup = self.bind(next(points, GridPoint(cell.values, cell.labels)))
         if programs(setup.cell.stamps) != programs(cell.stamps):
             raise ValueError(
                 "The study's code, or a value that it reads, has changed since these results were "
@@ -128,7 +128,7 @@ class Binder:
                     if term not in known:
                         check_choice("term", term, sorted(known - {""}))
 
-    def bind(self, point: Point) -> Setup:
+    def bind(self, point: GridPoint) -> Setup:
         study = self.definition
         where = f" in the cell [{name_of(point.labels)}]" if point.labels else ""
         with engine_settings():
@@ -163,13 +163,13 @@ class Binder:
         setup = Setup(cell, source, analyses, numbers, self._tracer)
         return dataclasses.replace(setup, cell=dataclasses.replace(cell, stamps=setup.stamps()))
 
-    def _source(self, point: Point) -> tuple[Source, Any]:
+    def _source(self, point: GridPoint) -> tuple[Sampler, Any]:
         study = self.definition
         table = as_table(study.scenario, "kind", point)
 
-        def source(scenario: Scenario) -> Source:
+        def source(scenario: Scenario) -> Sampler:
             keys = key_from(study.seed, describe(point.values)), key_from(study.seed)
-            return Source(cast(scenario, np.float64), *keys)
+            return Sampler(cast(scenario, np.float64), *keys)
 
         if "function" in table:
             inputs = functions.SCENARIO_INPUTS
@@ -184,7 +184,7 @@ class Binder:
         return source(scenario), describe(scenario)
 
     def _analysis(
-        self, name: str, table: dict[str, Any], point: Point, source: Source
+        self, name: str, table: dict[str, Any], point: GridPoint, source: Sampler
     ) -> tuple[Analysis, Any]:
         def task(analysis: Analysis) -> Replication:
             return Replication(source, (cast(analysis, np.float64),))
@@ -223,7 +223,9 @@ class Binder:
             self._tracer.probe(task(analysis))
         return cast(analysis, np.float64), described
 
-    def _statistic(self, table: dict[str, Any], point: Point, task: Callable[[Any], Any]) -> Any:
+    def _statistic(
+        self, table: dict[str, Any], point: GridPoint, task: Callable[[Any], Any]
+    ) -> Any:
         if "function" in table:
             inputs = functions.STATISTIC_INPUTS
             call = self._tracer.call(

@@ -35,7 +35,7 @@ _COLUMNS = (
 )  # fmt: skip
 
 
-class Point(NamedTuple):
+class GridPoint(NamedTuple):
     """One cell: what it sets, and how its factors' levels are shown."""
 
     values: dict[str, Any]
@@ -107,14 +107,14 @@ class Definition:
         if "most" in target:
             check_count("most", hashable(target["most"]), self.replications, most=MOST_REPLICATIONS)
 
-    def points(self) -> list[Point]:
+    def points(self) -> list[GridPoint]:
         """The listed cells, crossed with every factor of the grid."""
-        listed = [_listed(cell) for cell in self.cells] or [Point({}, {})]
+        listed = [_listed(cell) for cell in self.cells] or [GridPoint({}, {})]
         axes = [listed, *(_levels(name, levels) for name, levels in self.grid.items())]
         _check_size(math.prod(map(len, axes)))
-        points: dict[str, Point] = {}
+        points: dict[str, GridPoint] = {}
         for parts in itertools.product(*axes):
-            point = Point({}, {})
+            point = GridPoint({}, {})
             for values, labels in parts:
                 if twice := (values.keys() & point.values) | (labels.keys() & point.labels):
                     raise ValueError(f"grid: {min(twice)!r} is set by more than one factor.")
@@ -188,13 +188,13 @@ def _label(value: Any) -> Any:
     return described if isinstance(described, str | int | float) else brief(described)
 
 
-def _listed(cell: Mapping[str, Any]) -> Point:
+def _listed(cell: Mapping[str, Any]) -> GridPoint:
     values = {name: value for name, value in cell.items() if name != "name"}
     shown = {"name": cell["name"]} if "name" in cell else values
-    return Point(values, {name: _label(value) for name, value in shown.items()})
+    return GridPoint(values, {name: _label(value) for name, value in shown.items()})
 
 
-def _levels(factor: str, levels: Any) -> list[Point]:
+def _levels(factor: str, levels: Any) -> list[GridPoint]:
     if isinstance(levels, Mapping):
         named: Iterable[tuple[Any, Any]] = levels.items()
     elif isinstance(levels, list | tuple | range) or np.ndim(levels):
@@ -206,7 +206,9 @@ def _levels(factor: str, levels: Any) -> list[Point]:
     for label, level in named:
         # A table that is no part or function sets several values at once.
         several = isinstance(level, Mapping) and not level.keys() & {"kind", "method", "function"}
-        points.append(Point(dict(level) if several else {factor: level}, {factor: _label(label)}))
+        points.append(
+            GridPoint(dict(level) if several else {factor: level}, {factor: _label(label)})
+        )
     if not points:
         raise ValueError(f"grid.{factor} has no levels.")
     return points

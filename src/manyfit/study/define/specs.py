@@ -13,12 +13,12 @@ from manyfit.estimators.catalogue import method_class
 from manyfit.estimators.contract import Estimator
 from manyfit.scenarios.base import Scenario
 from manyfit.scenarios.catalogue import scenario_class
-from manyfit.study.define.definition import Definition, Point
+from manyfit.study.define.definition import Definition, GridPoint
 from manyfit.study.define.functions import parameters
 from manyfit.study.define.settings import describe, fill, references, within
 
 
-def as_table(spec: Any, head: str, point: Point) -> dict[str, Any]:
+def as_table(spec: Any, head: str, point: GridPoint) -> dict[str, Any]:
     """A table with the cell's values filled in, where ``head`` or "function" says what it is."""
     if isinstance(spec, str):
         spec = fill({head: spec}, point.values).get(head)
@@ -43,13 +43,13 @@ def class_and_settings(table: dict[str, Any], head: str, default: str) -> tuple[
     return find(chosen), settings
 
 
-def _levels(point: Point, factor: str) -> list[Any]:
+def _levels(point: GridPoint, factor: str) -> list[Any]:
     """The factor's value in this cell, and its label."""
     return [describe(side[factor]) for side in point if factor in side]
 
 
 class Factors:
-    def __init__(self, points: list[Point]) -> None:
+    def __init__(self, points: list[GridPoint]) -> None:
         self._points = points
         numbers: dict[str, set[Any]] = defaultdict(set)
         for point in points:
@@ -88,7 +88,7 @@ class Factors:
                 known[factor] |= {str(level): level for level in _levels(point, factor)}
         return known
 
-    def applies(self, only: Any, point: Point) -> bool:
+    def applies(self, only: Any, point: GridPoint) -> bool:
         """Whether the cell has the levels that an estimator is restricted to."""
         if not isinstance(only, Mapping):
             raise ValueError('only must be a table of factors, such as { family = ["gamma"] }.')

@@ -12,11 +12,11 @@ from manyfit.batch.code.source import source_digest
 from manyfit.batch.layout import engine_settings
 from manyfit.solve.passes import Solver
 from manyfit.study.define import functions
-from manyfit.study.define.definition import Point
+from manyfit.study.define.definition import GridPoint
 from manyfit.study.define.functions import Call
 from manyfit.study.define.settings import fill
 from manyfit.study.define.stamps import Stamp, stamp
-from manyfit.study.run.replication import Replication, Source
+from manyfit.study.run.replication import Replication, Sampler
 
 
 def signature(tree: Any) -> Any:
@@ -43,7 +43,7 @@ class Tracer:
         self._probed.clear()
 
     def call(
-        self, table: dict[str, Any], point: Point, inputs: Any, use: Callable[[Call], Any]
+        self, table: dict[str, Any], point: GridPoint, inputs: Any, use: Callable[[Call], Any]
     ) -> Call:
         """Trace every number that varies and that the function can take traced.
 
@@ -68,11 +68,11 @@ class Tracer:
                     traced.append(name)
         return Call.of(table, values, inputs, self._traced[function])
 
-    def probe(self, subject: Source | Replication) -> Any:
+    def probe(self, subject: Sampler | Replication) -> Any:
         """Trace it once, for its shapes and for any mistake in the user's code."""
         return self._probe(subject)[1]
 
-    def code(self, subject: Source | Replication) -> Code:
+    def code(self, subject: Sampler | Replication) -> Code:
         return self._probe(subject)[0] if holds_code(subject) else ()
 
     def stamp(self, part: Any, code: Code) -> Stamp:
@@ -81,9 +81,9 @@ class Tracer:
             self._stamps[code] = stamp(code, source_digest(users_code(part)), self.varying)
         return self._stamps[code]
 
-    def _probe(self, subject: Source | Replication) -> tuple[Code, Any]:
+    def _probe(self, subject: Sampler | Replication) -> tuple[Code, Any]:
         def run(subject: Any, number: Any) -> Any:
-            if isinstance(subject, Source):
+            if isinstance(subject, Sampler):
                 return subject.draw(number)
             return subject(number, Solver())[0]
 
@@ -92,7 +92,7 @@ class Tracer:
             try:
                 with engine_settings():
                     found = traced(run, subject, np.uint64(0))
-                    if isinstance(subject, Source) and found[0]:
+                    if isinstance(subject, Sampler) and found[0]:
                         _check_noise(subject)
                 self._probed[key] = found
             except ValueError:
@@ -102,7 +102,7 @@ class Tracer:
         return self._probed[key]
 
 
-def _check_noise(source: Source) -> None:
+def _check_noise(source: Sampler) -> None:
     """A generator seeded inside a scenario may draw a fixed design, but it cannot be the noise."""
     if not seeds_a_generator(users_code(source)):
         return

@@ -6,13 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 from manyfit.core.checks import check_choice
-from manyfit.study.measures.summary import BUCKET_SHIFT, GROUPS, Inference, Moment, Summary, grouped
-from manyfit.study.run.replication import Estimates
+from manyfit.study.measures.summary import BUCKET_SHIFT, GROUPS, Moment, Summary, WaldRule, grouped
+from manyfit.study.run.replication import Replicates
 
-Chunks = Callable[[], Iterable[dict[str, Estimates]]]
+Chunks = Callable[[], Iterable[dict[str, Replicates]]]
 
 
-class Measured(NamedTuple):
+class Performance(NamedTuple):
     value: float
     mcse: float
     replications: int
@@ -114,11 +114,11 @@ class Measures:
     """One cell's measures. ``chunks`` goes through its estimates, for the two that need them."""
 
     def __init__(
-        self, summary: Summary, inference: Inference, common: bool, chunks: Chunks | None = None
+        self, summary: Summary, inference: WaldRule, common: bool, chunks: Chunks | None = None
     ) -> None:
         self.summary, self._inference, self._common = summary, inference, common
         self._chunks = chunks
-        self._second: dict[str, dict[tuple[str, str], Measured]] = {}
+        self._second: dict[str, dict[tuple[str, str], Performance]] = {}
 
     def _moment(self, variable: str, estimator: str, term: str, other: str = "") -> Moment | None:
         return self.summary.moment((variable, estimator, other, term), self._common)
@@ -130,14 +130,16 @@ class Measures:
     @np.errstate(all="ignore")
     def get(
         self, estimator: str, measure: str, term: str = "", baseline: str = ""
-    ) -> Measured | None:
+    ) -> Performance | None:
         """None where the measure is not defined, as coverage is not without standard errors."""
         measure = ALIASES.get(measure, measure)
         if measure in OVERALL:
             count = self.summary.replications
             failed = sum(self.summary.failures(estimator).values())
             scale = count if measure == "failure_rate" else 1
-            return Measured(failed / scale, np.sqrt(failed * (1 - failed / count)) / scale, count)
+            return Performance(
+                failed / scale, np.sqrt(failed * (1 - failed / count)) / scale, count
+            )
         if measure in PAIRED:
             return self._paired(estimator, measure, term, baseline)
         if measure not in _FORMULAS:
@@ -156,9 +158,9 @@ class Measures:
             moments = [self._moment("estimate", estimator, term)]
         if moments[0] is None or None in moments:
             return None
-        return Measured(*formula(*moments), int(moments[0].size))
+        return Performance(*formula(*moments), int(moments[0].size))
 
-    def _paired(self, estimator: str, measure: str, term: str, baseline: str) -> Measured | None:
+    def _paired(self, estimator: str, measure: str, term: str, baseline: str) -> Performance | None:
         formula, variable = PAIRED[measure]
         first, second = sorted([estimator, baseline])
         sides = ["first", "second"] if first == estimator else ["second", "first"]
@@ -169,9 +171,9 @@ class Measures:
         if own is None or base is None or gap is None:
             return None
         gap = gap if first == estimator else gap._replace(mean=-gap.mean)
-        return Measured(*formula(own, base, gap), int(gap.size))
+        return Performance(*formula(own, base, gap), int(gap.size))
 
-    def _valid(self) -> Iterable[tuple[str, Estimates, np.ndarray]]:
+    def _valid(self) -> Iterable[tuple[str, Replicates, np.ndarray]]:
         """Each estimator's chunks, with their errors: NaN in replications that do not count."""
         for chunk in self._chunks() if self._chunks else ():
             lost = np.any([each.status for each in chunk.values()], axis=0) & self._common
@@ -179,7 +181,7 @@ class Measures:
                 error = (each.estimate - each.truth)[: len(each.se)]
                 yield name, each, np.where(lost, np.nan, error)
 
-    def _centred_coverage(self) -> dict[tuple[str, str], Measured]:
+    def _centred_coverage(self) -> dict[tuple[str, str], Performance]:
         totals: dict[str, np.ndarray] = {}
         for name, each, error in self._valid():
             biases = (self._moment("error", name, term) for term in self.coefficients(name))
@@ -190,13 +192,13 @@ class Measures:
             sums = [np.nansum(part, axis=1) for part in (~np.isnan(covered), covered, covered**2)]
             totals[name] = totals.get(name, 0) + np.transpose(sums)
         return {
-            (name, term): Measured(*_share(Moment(n, hits / n, squares - hits**2 / n)), int(n))
+            (name, term): Performance(*_share(Moment(n, hits / n, squares - hits**2 / n)), int(n))
             for name, rows in totals.items()
             for term, (n, hits, squares) in zip(self.summary.terms[name], rows, strict=False)
             if n
         }
 
-    def _medians(self) -> dict[tuple[str, str], Measured]:
+    def _medians(self) -> dict[tuple[str, str], Performance]:
         """The buckets locate each order statistic, and the estimates, if at hand, then give it."""
         searches = {
             (name, term): _Median(codes, counts[int(self._common)])
@@ -230,7 +232,7 @@ class _Median:
         self._below += int(np.count_nonzero(values < low))
         self._seen.append(values[(values >= low) & ~(values > high)])
 
-    def result(self) -> Measured:
+    def result(self) -> Performance:
         if self._seen:
             values = np.sort(np.hstack(self._seen))[self._ranks - self._below]
         else:
@@ -238,4 +240,4 @@ class _Median:
         # A rank's standard deviation is √R/2.
         span = np.float64(self._ranks[3] - self._ranks[0])
         mcse = (values[3] - values[0]) / span * np.sqrt(self._count) / 2
-        return Measured(values[1:3].mean(), mcse, self._count)
+        return Performance(values[1:3].mean(), mcse, self._count)

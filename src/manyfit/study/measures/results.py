@@ -5,15 +5,22 @@ from typing import NamedTuple
 
 from manyfit.core.checks import check_choice
 from manyfit.study.define.cells import Cell
-from manyfit.study.measures.performance import OVERALL, PAIRED, Chunks, Column, Measured, Measures
-from manyfit.study.measures.summary import Inference, Summary
+from manyfit.study.measures.performance import (
+    OVERALL,
+    PAIRED,
+    Chunks,
+    Column,
+    Measures,
+    Performance,
+)
+from manyfit.study.measures.summary import Summary, WaldRule
 
 
 class Finding(NamedTuple):
     cell: Cell
     estimator: str
     column: Column
-    measured: Measured
+    measured: Performance
 
 
 class CellResults(NamedTuple):
@@ -25,7 +32,7 @@ class CellResults(NamedTuple):
 class Findings:
     """``cells`` lists all the study's cells, and ``results`` those that have any."""
 
-    def __init__(self, cells: list[Cell], results: list[CellResults], inference: Inference) -> None:
+    def __init__(self, cells: list[Cell], results: list[CellResults], inference: WaldRule) -> None:
         self.cells, self.results, self.inference = cells, results, inference
         self.factors = list({factor: None for cell in cells for factor in cell.labels})
         self.estimators = list({name: None for cell in cells for name in cell.estimators})

@@ -11,16 +11,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from manyfit.study.run.replication import Estimates
+from manyfit.study.run.replication import Replicates
 
 GROUPS = ("all", "slopes")
 BUCKET_SHIFT = 45  # a float's leading bits: 128 buckets from each power of two to the next
 _CACHED_NUMBERS = 2**16
 
-Key = tuple[str, str, str, str]  # variable, estimator, the other estimator of a pair, term
+SummaryKey = tuple[str, str, str, str]  # variable, estimator, the other estimator of a pair, term
 
 
-class Inference(NamedTuple):
+class WaldRule(NamedTuple):
     level: float
     alternative: str
 
@@ -49,12 +49,12 @@ class Summary:
     """
 
     replications: int
-    keys: tuple[Key, ...]
+    keys: tuple[SummaryKey, ...]
     moments: np.ndarray  # (2, 3, keys)
-    tallies: dict[Key, tuple[np.ndarray, np.ndarray]]
+    tallies: dict[SummaryKey, tuple[np.ndarray, np.ndarray]]
 
     @cached_property
-    def _index(self) -> dict[Key, int]:
+    def _index(self) -> dict[SummaryKey, int]:
         return {key: i for i, key in enumerate(self.keys)}
 
     @cached_property
@@ -66,7 +66,7 @@ class Summary:
                 found.setdefault(estimator, []).append(term)
         return found
 
-    def moment(self, key: Key, common: bool = False) -> Moment | None:
+    def moment(self, key: SummaryKey, common: bool = False) -> Moment | None:
         if (i := self._index.get(key)) is None or self.moments[int(common), 0, i] == 0:
             return None
         return Moment(*self.moments[int(common), :, i])
@@ -152,9 +152,9 @@ def _variables(xp: Any, batch: _Batch, intercept: bool, alternative: str) -> Ite
 
 
 @lru_cache(maxsize=64)
-def _keys(terms: tuple[tuple[str, tuple[str, ...]], ...], p: int) -> tuple[Key, ...]:
+def _keys(terms: tuple[tuple[str, tuple[str, ...]], ...], p: int) -> tuple[SummaryKey, ...]:
     names, coefs = [name for name, _ in terms], terms[0][1][:p]
-    keys: list[Key] = []
+    keys: list[SummaryKey] = []
     for variable in ("estimate", "error", "relative_error", "se", "variance"):
         keys += itertools.product([variable], names, [""], coefs)
     for variable in ("squared_error", "width", "covered", "rejected"):
@@ -200,7 +200,7 @@ _reduce_on_device = jax.jit(partial(_reduce, jnp), static_argnums=(0, 1, 2))
 
 
 @np.errstate(all="ignore")
-def summarise(estimates: Mapping[str, Estimates], inference: Inference) -> Summary:
+def summarise(estimates: Mapping[str, Replicates], inference: WaldRule) -> Summary:
     """Reduce where the estimates are. NumPy does it on a CPU, which spares a compilation."""
     names = sorted(estimates)
     each = [estimates[name] for name in names]

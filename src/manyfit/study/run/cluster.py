@@ -12,10 +12,10 @@ from typing import Any
 from manyfit.study.define.binding import Setup
 from manyfit.study.define.settings import within
 from manyfit.study.define.stamps import programs
-from manyfit.study.measures.summary import Inference
+from manyfit.study.measures.summary import WaldRule
 from manyfit.study.run.jobs import Done, Job, in_window, perform
 
-_Work = tuple[dict[str, Setup], dict[str, Any], Inference]  # with each cell's stamps in between
+_Work = tuple[dict[str, Setup], dict[str, Any], WaldRule]  # with each cell's stamps in between
 _REMEDY = (
     "Install the current copy of your modules on every worker, and restart those that have "
     "imported an older one: client.restart()."
@@ -76,7 +76,7 @@ def _perform(packed: bytes, job: tuple[Any, ...]) -> Done:
 
 
 def run_on_cluster(
-    client: Any, setups: dict[str, Setup], jobs: list[Job], inference: Inference
+    client: Any, setups: dict[str, Setup], jobs: list[Job], inference: WaldRule
 ) -> Iterator[tuple[Job, Done]]:
     import cloudpickle
     from distributed import KilledWorker

@@ -16,8 +16,8 @@ from manyfit.batch.engine import worker_count
 from manyfit.batch.layout import devices, engine_settings
 from manyfit.study.define.binding import Setup, row_numbers
 from manyfit.study.define.tracing import signature
-from manyfit.study.measures.summary import Inference, Summary, summarise
-from manyfit.study.run.replication import Estimates, replicate
+from manyfit.study.measures.summary import Summary, WaldRule, summarise
+from manyfit.study.run.replication import Replicates, replicate
 
 _NUMBERS_PER_COMPILATION = 5 * 10**7  # of X: about as long to fit as a program is to compile
 
@@ -32,11 +32,11 @@ class Job(NamedTuple):
 
 
 class Done(NamedTuple):
-    estimates: dict[str, Estimates]
+    estimates: dict[str, Replicates]
     summary: Summary | None
 
 
-def perform(setup: Setup, job: Job, inference: Inference, threads: int | None = None) -> Done:
+def perform(setup: Setup, job: Job, inference: WaldRule, threads: int | None = None) -> Done:
     on_device = devices()[0].platform != "cpu"
     names = sorted(job.estimators)
     with engine_settings():
@@ -121,7 +121,7 @@ def in_window(
 
 
 def run_locally(
-    setups: dict[str, Setup], jobs: list[Job], inference: Inference
+    setups: dict[str, Setup], jobs: list[Job], inference: WaldRule
 ) -> Generator[tuple[Job, Done], None, None]:
     """A job for each core, or two for each GPU. A large share of the work gets several."""
     places, workers = devices(), worker_count()

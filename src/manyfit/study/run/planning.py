@@ -9,7 +9,7 @@ from manyfit.study.define.binding import Binder, Setup
 from manyfit.study.define.cells import Cell
 from manyfit.study.define.definition import Definition
 from manyfit.study.define.tracing import signature
-from manyfit.study.measures.summary import Inference
+from manyfit.study.measures.summary import WaldRule
 from manyfit.study.run.jobs import Job, perform, share_programs
 from manyfit.study.run.runner import disk_bytes
 
@@ -29,7 +29,7 @@ class Plan(NamedTuple):
     disk: int
 
 
-def _trial(setup: Setup, inference: Inference) -> tuple[float, float]:
+def _trial(setup: Setup, inference: WaldRule) -> tuple[float, float]:
     """The time to compile, and the time a replication takes on one worker."""
     cell = setup.cell
     size = min(max(cell.chunk // 4, 1), cell.replications)
@@ -62,7 +62,7 @@ def plan(definition: Definition, keep: bool) -> Plan:
 
     # A few programs are tried. Each of the others is scaled from the nearest in size.
     picks = {round(i * (len(groups) - 1) / (_MOST_TRIED - 1)) for i in range(_MOST_TRIED)}
-    inference = Inference(definition.level, definition.alternative)
+    inference = WaldRule(definition.level, definition.alternative)
     tried = {i: _trial(groups[i][0], inference) for i in picks}
     compiling = running = 0.0
     for i, group in enumerate(groups):

@@ -21,7 +21,7 @@ from manyfit.study.run.analysis import Analysis, Outcome
 
 
 @dataclass(frozen=True)
-class Estimates:
+class Replicates:
     """One estimator over consecutive replications, which lie along the last axis.
 
     ``terms`` names the coefficients, and then the other quantities. ``se`` covers only the first.
@@ -43,18 +43,18 @@ class Estimates:
     def arrays(self) -> tuple[Any, ...]:
         return self.estimate, self.truth, self.se, self.df, self.status
 
-    def between(self, first: int, stop: int) -> "Estimates":
+    def between(self, first: int, stop: int) -> "Replicates":
         first = max(first, self.first)
         part = slice(first - self.first, stop - self.first)
-        return Estimates(first, self.terms, *(array[..., part] for array in self.arrays))
+        return Replicates(first, self.terms, *(array[..., part] for array in self.arrays))
 
-    def on_host(self) -> "Estimates":
-        return Estimates(self.first, self.terms, *map(np.array, self.arrays))
+    def on_host(self) -> "Replicates":
+        return Replicates(self.first, self.terms, *map(np.array, self.arrays))
 
     @staticmethod
-    def join(parts: list["Estimates"]) -> "Estimates":
+    def join(parts: list["Replicates"]) -> "Replicates":
         columns = zip(*(part.arrays for part in parts), strict=True)
-        return Estimates(parts[0].first, parts[0].terms, *(np.hstack(c) for c in columns))
+        return Replicates(parts[0].first, parts[0].terms, *(np.hstack(c) for c in columns))
 
 
 class _Packed(Value):
@@ -66,7 +66,7 @@ class _Packed(Value):
     quantities: tuple[tuple[str, ...], ...] = static()
 
 
-class Source(Value):
+class Sampler(Value):
     """A cell's data sets. With ``rows``, the scenario's later rows get weight zero."""
 
     scenario: Scenario
@@ -94,7 +94,7 @@ class Source(Value):
 
 
 class Replication(Task):
-    source: Source
+    source: Sampler
     analyses: tuple[Analysis, ...]
 
     def outcomes(self, number: Array, solver: Solver) -> tuple[Draw, list[Outcome]]:
@@ -115,7 +115,7 @@ class Replication(Task):
 
 def replicate(
     task: Replication, first: int, stop: int, *, on_device: bool = False, **options: Any
-) -> list[Estimates]:
+) -> list[Replicates]:
     """Each analysis over a range of replications. ``options`` go to ``map_rows``."""
     options["shared_design"] = task.source.scenario.shares_design
     numbers = np.arange(first, stop, dtype=np.uint64)
@@ -146,7 +146,7 @@ def replicate(
         own = values[begin:end].copy()
         status = own[0].astype(np.int8)
         results.append(
-            Estimates(
+            Replicates(
                 first, names + quantities, own[2 + p :], truth, own[2 : 2 + p], own[1], status
             )
         )

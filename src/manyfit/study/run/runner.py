@@ -12,12 +12,12 @@ from manyfit.core.limits import check_memory
 from manyfit.study.define.binding import Binder, Setup
 from manyfit.study.define.cells import Cell
 from manyfit.study.define.definition import Definition
-from manyfit.study.measures.performance import Chunks, Measured, Measures, parse_column
-from manyfit.study.measures.summary import Inference, Summary
+from manyfit.study.measures.performance import Chunks, Measures, Performance, parse_column
+from manyfit.study.measures.summary import Summary, WaldRule
 from manyfit.study.run.cluster import connected, run_on_cluster
 from manyfit.study.run.jobs import Done, Job, run_locally, share_programs, side_by_side
 from manyfit.study.store.checkpoints import Checkpoints
-from manyfit.study.store.memory import Memory
+from manyfit.study.store.memory import MemoryStore
 
 _MOST_FOR_TARGET = 1_000_000
 _MOST_GROWTH = 10  # an early estimate of the Monte Carlo error can itself be far off
@@ -69,7 +69,7 @@ def run(
     observer: Observer,
     checkpoints: Checkpoints,
 ) -> tuple[list[Cell], Store]:
-    inference = Inference(definition.level, definition.alternative)
+    inference = WaldRule(definition.level, definition.alternative)
     if shard is not None and (out is None or definition.target is not None):
         raise ValueError(
             "A shard sees only part of the study, so it needs a folder to share (--out), and a "
@@ -83,7 +83,7 @@ def run(
     store: Store
     register: Callable[[list[Cell]], None] = lambda _: None  # noqa: E731
     if out is None:
-        store = Memory(keep)
+        store = MemoryStore(keep)
         cells = checkpoints.resume(store, cells, [inference, definition.target, keep])
     else:
         from manyfit.study.store.files import prepare
@@ -131,7 +131,7 @@ def _check_chunks(cells: dict[str, Cell], jobs: list[Job]) -> None:
 
 
 def _execute(
-    cluster: Any, setups: dict[str, Setup], jobs: list[Job], inference: Inference
+    cluster: Any, setups: dict[str, Setup], jobs: list[Job], inference: WaldRule
 ) -> Generator[tuple[Job, Done], None, None]:
     # A job with no estimators only summarises estimates that are already stored.
     yield from ((job, Done({}, None)) for job in jobs if not job.estimators)
@@ -144,9 +144,9 @@ def shortfall(cell: Cell, summary: Summary, definition: Definition) -> float | N
     """The largest Monte Carlo error as a multiple of its target, or None if there is none."""
     target = definition.target or {}
     column = parse_column(target["measure"], definition.estimators)
-    measures = Measures(summary, Inference(definition.level, definition.alternative), False)
+    measures = Measures(summary, WaldRule(definition.level, definition.alternative), False)
 
-    def ratio(found: Measured) -> float:
+    def ratio(found: Performance) -> float:
         allowed = target["mcse"] if "mcse" in target else target["relative"] * abs(found.value)
         if math.isnan(found.mcse) or (found.mcse and not allowed):
             return math.inf

@@ -17,7 +17,7 @@ from manyfit.study.define.settings import mentions
 from manyfit.study.define.stamps import Verdict, compare
 from manyfit.study.measures.summary import Summary
 from manyfit.study.run.jobs import Job, run_locally
-from manyfit.study.run.replication import Estimates, Source
+from manyfit.study.run.replication import Replicates, Sampler
 from manyfit.study.store.folder import Folder
 
 _SAMPLED, _MOST_RECOMPUTED = 256, 2**17  # replications a cell
@@ -27,7 +27,7 @@ _OTHER_DATA = "the scenario's code draws other data"
 
 
 class _DataSums(Task):
-    source: Source
+    source: Sampler
 
     def __call__(self, number: Array, solver: Solver) -> tuple[Array, int]:
         """Sums with no cancellation, in which every value of the data has its own weight."""
@@ -121,7 +121,7 @@ def _earliest(spans: list[tuple[int, int]], most: int) -> Iterator[tuple[int, in
         most -= stop - first
 
 
-def _disagreement(stored: Estimates | None, fresh: Estimates) -> str | None:
+def _disagreement(stored: Replicates | None, fresh: Replicates) -> str | None:
     if stored is None:
         return None
     if stored.terms != fresh.terms:

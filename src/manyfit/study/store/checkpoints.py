@@ -25,7 +25,7 @@ from manyfit.study.define.cells import Cell
 from manyfit.study.define.settings import describe, digest
 from manyfit.study.define.stamps import programs
 from manyfit.study.store.files import publish
-from manyfit.study.store.memory import Held, Memory
+from manyfit.study.store.memory import Held, MemoryStore
 
 _SECONDS_BEFORE_FIRST = 5  # a shorter run writes nothing
 _SECONDS_BETWEEN = 2
@@ -41,7 +41,7 @@ class Checkpoints:
         self._tell, self._root = tell, cache_folder() / "checkpoints"
         self._begun = time.monotonic()
         self._due = self._begun + _SECONDS_BEFORE_FIRST
-        self._memory: Memory | None = None
+        self._memory: MemoryStore | None = None
         self._cells: dict[str, Cell] = {}  # that have any results
         self._saved: dict[str, int] = {}
         self._warned = False
@@ -57,7 +57,7 @@ class Checkpoints:
         elif self._saved:
             shutil.rmtree(self._folder, ignore_errors=True)
 
-    def resume(self, memory: Memory, cells: dict[str, Cell], settings: Any) -> dict[str, Cell]:
+    def resume(self, memory: MemoryStore, cells: dict[str, Cell], settings: Any) -> dict[str, Cell]:
         """Fill ``memory`` from an earlier run. ``settings`` are what else the results depend on.
 
         The cells come back with the replications that a target had called for by then.

@@ -17,9 +17,9 @@ from typing import NamedTuple
 from manyfit.study.define.cells import Cell
 from manyfit.study.define.settings import digest
 from manyfit.study.measures.performance import Chunks
-from manyfit.study.measures.summary import Inference, Summary, summarise
+from manyfit.study.measures.summary import Summary, WaldRule, summarise
 from manyfit.study.run.jobs import Done, Job
-from manyfit.study.run.replication import Estimates
+from manyfit.study.run.replication import Replicates
 from manyfit.study.store import parquet
 from manyfit.study.store.files import publish
 
@@ -47,7 +47,7 @@ class Folder:
     def __init__(
         self,
         root: Path,
-        inference: Inference,
+        inference: WaldRule,
         keep: bool,
         *,
         repair: bool = False,
@@ -152,7 +152,7 @@ class Folder:
         if publish(self.root, self.root / name, content):
             self._stops[name] = stop
 
-    def read(self, cell: Cell, name: str, first: int, stop: int) -> Estimates:
+    def read(self, cell: Cell, name: str, first: int, stop: int) -> Replicates:
         """One estimator's stored estimates over a range within one slot."""
         series, parts, reached = self._estimates(cell, name), [], first - first % cell.chunk
         while reached < stop:
@@ -165,7 +165,7 @@ class Folder:
             part = parquet.unpack_estimates(content)
             parts += [part.between(first, stop)] if part.stop > first else []
             reached = part.stop
-        return Estimates.join(parts)
+        return Replicates.join(parts)
 
     def _in_any_form(self, cell: Cell, name: str) -> list[Series]:
         return [self._estimates(cell, name, kind) for kind in ("estimates", "checks")]
@@ -179,7 +179,7 @@ class Folder:
         }
         return [(first, stop) for first, stop in sorted(stops.items()) if stop]
 
-    def estimates_from(self, cell: Cell, name: str, first: int) -> Estimates | None:
+    def estimates_from(self, cell: Cell, name: str, first: int) -> Replicates | None:
         contents = (self._content(series.name(first)) for series in self._in_any_form(cell, name))
         return next(map(parquet.unpack_estimates, filter(None, contents)), None)
 
@@ -214,7 +214,7 @@ class Folder:
             for first in self._firsts(series):
                 self._stop(series, first)
 
-    def _chunk(self, cell: Cell, first: int, stop: int) -> dict[str, Estimates]:
+    def _chunk(self, cell: Cell, first: int, stop: int) -> dict[str, Replicates]:
         return {name: self.read(cell, name, first, stop) for name in cell.estimators}
 
     def summary(self, cell: Cell) -> Summary | None:

@@ -12,7 +12,7 @@ from typing import Any
 from manyfit.core.status import Status
 from manyfit.study.define.binding import Binder, Setup
 from manyfit.study.define.cells import Cell
-from manyfit.study.define.definition import Point
+from manyfit.study.define.definition import GridPoint
 from manyfit.study.define.settings import describe, differences, digest
 from manyfit.study.store.audit import changed_code, data_checks
 from manyfit.study.store.files import publish
@@ -128,7 +128,7 @@ class Registrar:
             }
             if not names <= vouched:
                 try:
-                    pairs.append((cell, self._binder.bind(Point(cell.values, cell.labels))))
+                    pairs.append((cell, self._binder.bind(GridPoint(cell.values, cell.labels))))
                 except ValueError:
                     continue
                 vouched |= names

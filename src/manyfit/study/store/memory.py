@@ -8,7 +8,7 @@ from manyfit.study.define.cells import Cell
 from manyfit.study.measures.performance import Chunks
 from manyfit.study.measures.summary import Summary
 from manyfit.study.run.jobs import Done, Job
-from manyfit.study.run.replication import Estimates
+from manyfit.study.run.replication import Replicates
 
 _MOST_BYTES = 2**25  # of estimates kept, unless the caller asks for them all
 
@@ -17,15 +17,15 @@ class Held(NamedTuple):
     """A cell's results so far, with each chunk of estimates, if kept, by its first replication."""
 
     summary: Summary
-    estimates: dict[int, dict[str, Estimates]]
+    estimates: dict[int, dict[str, Replicates]]
 
 
-class Memory:
+class MemoryStore:
     def __init__(self, keep: bool | None) -> None:
         self._asked, self._keep = keep, keep is not False
         self._merged: dict[str, Summary] = {}
         self._early: dict[tuple[str, int], Summary] = {}
-        self._estimates: dict[str, dict[int, dict[str, Estimates]]] = {}
+        self._estimates: dict[str, dict[int, dict[str, Replicates]]] = {}
 
     def jobs(self, cells: list[Cell]) -> list[Job]:
         size = sum(cell.estimate_bytes(cell.replications) for cell in cells)
@@ -64,7 +64,7 @@ class Memory:
         return self._merged.get(cell.id)
 
     def chunks(self, cell: Cell) -> Chunks | None:
-        def each() -> Iterator[dict[str, Estimates]]:
+        def each() -> Iterator[dict[str, Replicates]]:
             return (chunk for _, chunk in sorted(self._estimates[cell.id].items()))
 
         return each if self._keep else None

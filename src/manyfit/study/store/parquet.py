@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from manyfit.study.measures.summary import Summary
-from manyfit.study.run.replication import Estimates
+from manyfit.study.run.replication import Replicates
 
 _SEAL = b"manyfit-crc32:"
 _KEY_COLUMNS = ("variable", "estimator", "other", "term")
@@ -47,7 +47,7 @@ def _read(content: bytes, columns: Any = None) -> tuple[pa.Table, dict[str, Any]
     return file.read(columns, use_threads=False), json.loads(file.metadata.metadata[b"manyfit"])
 
 
-def long_form(estimates: Estimates) -> dict[str, np.ndarray]:
+def long_form(estimates: Replicates) -> dict[str, np.ndarray]:
     """A row for each term and replication. Terms are given by their positions."""
     terms, count = estimates.estimate.shape
     se = np.full((terms, count), np.nan)
@@ -63,7 +63,7 @@ def long_form(estimates: Estimates) -> dict[str, np.ndarray]:
     }
 
 
-def pack_estimates(name: str, cell: str, estimator: str, estimates: Estimates) -> bytes:
+def pack_estimates(name: str, cell: str, estimator: str, estimates: Replicates) -> bytes:
     columns: dict[str, Any] = long_form(estimates)
     same = np.zeros_like(columns["term"])
     columns["term"] = pa.DictionaryArray.from_arrays(columns["term"], estimates.terms)
@@ -81,13 +81,13 @@ def pack_estimates(name: str, cell: str, estimator: str, estimates: Estimates) -
     )
 
 
-def unpack_estimates(content: bytes) -> Estimates:
+def unpack_estimates(content: bytes) -> Replicates:
     table, said = _read(content, ["estimate", "truth", "se", "df_interval", "status"])
     estimate, truth, se, df, status = (
         column.to_numpy().reshape(len(said["terms"]), -1) for column in table.columns
     )
     terms = tuple(said["terms"])
-    return Estimates(said["first"], terms, estimate, truth, se[: said["p"]], df[0], status[0])
+    return Replicates(said["first"], terms, estimate, truth, se[: said["p"]], df[0], status[0])
 
 
 def pack_summary(name: str, first: int, summary: Summary) -> bytes:
