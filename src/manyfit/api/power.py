@@ -12,7 +12,7 @@ from manyfit.core.limits import MOST_DRAWN
 from manyfit.scenarios.base import check_range
 from manyfit.study.define.binding import Binder, Setup, key_from
 from manyfit.study.define.definition import Definition, GridPoint
-from manyfit.study.measures.summary import WaldRule
+from manyfit.study.measures.summary import GROUPS, WaldRule
 from manyfit.study.run.jobs import Job, can_pad, run_locally
 
 _probit = NormalDist().inv_cdf
@@ -75,9 +75,7 @@ class _Simulator:
         summary, (name,) = sum(rest, first), cell.estimators
 
         variable = "estimate" if self._study.statistics else "rejected"
-        terms = [
-            key[3] for key in summary.keys if key[0] == variable and key[3] not in ("all", "slopes")
-        ]
+        terms = [k.term for k in summary.keys if k.variable == variable and k.term not in GROUPS]
         check_choice("term", self._term, terms)
         found = summary.moment((variable, name, "", self._term))
         failures = sum(summary.failures(name).values())

@@ -114,7 +114,8 @@ class StudyResults:
         for cell, summary, chunks in self.findings.results:
             if chunks is None and need_estimates:
                 chunks = partial(self._recomputed, cell, summary.replications)
-            results += [CellResults(cell, summary, chunks)] * (cell.id in wanted)
+            if cell.id in wanted:
+                results.append(CellResults(cell, summary, chunks))
         if not results:
             raise ValueError("Those cells have no finished chunk yet.")
         return Findings(cells, results, self._inference)

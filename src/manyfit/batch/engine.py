@@ -13,23 +13,44 @@ import numpy as np
 from jax import Array, lax
 
 from manyfit.batch.code.identity import Code, Pinned, holds_code, identify, pin, unpinned
-from manyfit.batch.layout import Layout, cores, devices, engine_settings, layout_for
+from manyfit.batch.layout import Layout, cores, devices, divide_up, engine_settings, layout_for
+from manyfit.batch.parts import Parts
 from manyfit.batch.transfer import DeviceOutputs, HostOutputs, Numbers, Stager, Window, indexer
 from manyfit.batch.workarounds.programs import make_room
 from manyfit.core.value import Value
 from manyfit.numerics import kernels
 from manyfit.solve.passes import DEFERRED, DOUBTFUL, Solver, most_urgent
 
+# A careful pass over so few of the rows had better compile in half the time, and run slowly.
+_RARE_DOUBTS = 0.01
+
 
 class Task(Value):
     """The work for one row of a batch. Its fields hold what all the rows share."""
 
-    def __call__(self, row: Any, solver: Solver) -> tuple[Any, Array | int]:
+    def __call__(self, row: Any, solver: Solver) -> tuple[Any, Any]:
         """Return a pytree of results, and the status (or statuses) of the fits behind them.
 
         A row with a provisional status is run again, and only its last results are kept.
         """
         raise NotImplementedError
+
+
+class _Packing(Task):
+    task: Task
+
+    def __call__(self, row: Any, solver: Solver) -> tuple[Parts, Any]:
+        parts, statuses = self.task(row, solver)
+        return Parts.pack(parts, statuses), statuses
+
+
+def map_parts(task: Task, rows: Any, **options: Any) -> list[Any]:
+    """``map_rows`` for a task that returns a list of results and a list of their statuses.
+
+    Only a part in doubt takes the careful answer, so that none depends on the others.
+    The rows lie along the last axis of the results.
+    """
+    return map_rows(_Packing(task), rows, in_parts=True, **options).unpack()
 
 
 def worker_count() -> int:
@@ -67,8 +88,7 @@ def map_rows(
     threads: int | None = None,
     on_device: bool = False,
     select: Callable[[Any], Any] | None = None,
-    careful: bool = False,
-    brief: bool = False,
+    in_parts: bool = False,
     code: Code | None = None,
 ) -> Any:
     """Apply ``task`` along the first axis of every array in the pytree ``rows``.
@@ -78,8 +98,6 @@ def map_rows(
 
     A quick pass fits everything but the stragglers, a second finishes those packed together, and a
     careful pass in float64, compiled only if needed, takes what is left in doubt.
-    ``careful`` sends every row straight to that pass. ``brief`` says that the program will run so
-    little that it had better be compiled in half the time, and run at a quarter of the speed.
     ``code`` identifies the user's code in the task, if the caller has just traced it.
     """
     pinned = pin(task, code_in(task, rows) if code is None else code)
@@ -90,9 +108,10 @@ def map_rows(
     outputs = DeviceOutputs(count) if on_device else HostOutputs(count)
     codes = np.zeros(count, np.int8)
 
-    def sweep(index: np.ndarray | range, careful: bool, patient: bool) -> None:
+    def sweep(index: Any, careful: bool, patient: bool, quick: Parts | None = None) -> None:
         precision = np.dtype(np.float64 if careful else dtype)
         layout = layout_for(row_numbers * precision.itemsize, places[0].platform, shared_design)
+        brief = quick is not None and len(index) <= _RARE_DOUBTS * count
         block = _program(brief, layout.split_operations)
         solver = Solver(
             careful, shared_design, "tile", np.bool_(patient or len(index) <= layout.tile)
@@ -106,21 +125,23 @@ def map_rows(
             with engine_settings(chosen):
                 placed = stager.place(pinned)
                 for part in queue:
-                    used = np.int32(-(-len(part) // layout.tile))
+                    used = np.int32(divide_up(len(part), layout.tile))
                     results, status = block(placed, stager.block(part), used, solver, layout)
                     codes[indexer(part)] = np.asarray(status)[: len(part)]
+                    if quick is not None:
+                        results = quick.settled(part, results)
                     outputs.put(part, results if select is None else select(results))
 
         _share_out(work, parts, min(workers, len(parts)))
 
-    sweep(range(count), careful=careful, patient=careful)
+    sweep(range(count), careful=False, patient=False)
     if len(slow := np.flatnonzero(codes == DEFERRED)):
         sweep(slow, careful=False, patient=True)
     # In float32 a failure may be the fault of the precision.
     doubtful = codes == DOUBTFUL if np.dtype(dtype) == np.float64 else codes != 0
-    if not careful and len(hard := np.flatnonzero(doubtful)):
-        sweep(hard, careful=True, patient=True)
     with engine_settings():
+        if len(hard := np.flatnonzero(doubtful)):
+            sweep(hard, careful=True, patient=True, quick=outputs.finish() if in_parts else None)
         return outputs.finish()
 
 

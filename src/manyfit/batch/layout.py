@@ -49,29 +49,38 @@ class Layout(NamedTuple):
 
         ``row_bytes`` is the size of one row's input.
         """
-        tiles = -(-count // self.tile)
+        tiles = divide_up(count, self.tile)
         # The tiles at the ends of an array must be copied to align them. The rest can be read in
         # place, which repays two more calls if there is enough of it.
-        ends = int(tiles > self.tiles + 2 > 3 and self.block * row_bytes > _WORTH_A_CALL_BYTES)
-        calls = -(-(tiles - 2 * ends) // self.tiles)
-        calls = min(calls + -calls % workers, tiles - 2 * ends)
-        inner = (ends + (tiles - 2 * ends) * k // calls for k in range(calls + 1))
+        worthwhile = self.tiles > 1 and self.block * row_bytes > _WORTH_A_CALL_BYTES
+        end_tiles = int(worthwhile and tiles > self.tiles + 2)
+        inner_tiles = tiles - 2 * end_tiles
+        calls = min(round_up(divide_up(inner_tiles, self.tiles), to=workers), inner_tiles)
+        inner = (end_tiles + inner_tiles * k // calls for k in range(calls + 1))
         return sorted({0, count, *(min(cut * self.tile, count) for cut in inner)})
 
 
 def layout_for(row_bytes: int, platform: str, shared_design: bool = False) -> Layout:
     most = max(1, _LARGEST_TILE_BYTES // row_bytes)
     if platform != "cpu":
-        return Layout(_power_of_two(most), 1, True)
-    tile = _power_of_two(min(_CPU_TILE_BYTES // row_bytes, _CPU_MOST_PER_TILE))
+        return Layout(power_of_two(most), 1, True)
+    tile = power_of_two(min(_CPU_TILE_BYTES // row_bytes, _CPU_MOST_PER_TILE))
     if shared_design:
         width = max(_SHARED_LEAST_PER_TILE, 2 * _CPU_TILE_BYTES // row_bytes)
-        tile = _power_of_two(min(width, _SHARED_MOST_PER_TILE, _SHARED_TILE_BYTES // row_bytes))
+        tile = power_of_two(min(width, _SHARED_MOST_PER_TILE, _SHARED_TILE_BYTES // row_bytes))
     tiles = max(_CPU_BLOCK_BYTES // (tile * row_bytes), min(_CPU_LEAST_TILES, most // tile), 2)
     return Layout(tile, min(tiles, _CPU_MOST_TILES), row_bytes > _CPU_SPLIT_BYTES)
 
 
-def _power_of_two(at_most: int) -> int:
+def divide_up(count: int, size: int) -> int:
+    return -(-count // size)
+
+
+def round_up(count: int, to: int) -> int:
+    return divide_up(count, to) * to
+
+
+def power_of_two(at_most: int) -> int:
     return 1 << (max(at_most, 1).bit_length() - 1)
 
 

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from manyfit.batch.layout import Layout
+from manyfit.batch.layout import Layout, round_up
 from manyfit.batch.workarounds.programs import unseen
 from manyfit.core.limits import check_memory
 from manyfit.core.value import Value, static
@@ -133,7 +133,7 @@ class Stager:
         rows = self._buffers[i][:-_ALIGNMENT].reshape(self._layout.block, *source.shape[1:])
         with np.errstate(over="ignore"):  # too large for float32: that fit is redone in float64
             rows[:count] = source[indexer(part)]
-        rows[count : count + -count % self._layout.tile] = rows[count - 1]
+        rows[count : round_up(count, to=self._layout.tile)] = rows[count - 1]
         return self._buffers[i]
 
 

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from manyfit.core.status import Status, when
+from manyfit.core.status import Status, first, when
 from manyfit.core.value import Value
 
 T = TypeVar("T")
@@ -62,9 +62,11 @@ def provisional(status: Array) -> Array:
 
 
 def most_urgent(statuses: ArrayLike) -> Array:
-    """Of several statuses, one that asks for another pass if any does."""
+    """Of several statuses, the one that asks for the earliest pass, if any does."""
     codes = jnp.asarray(statuses, jnp.int32)
-    return jnp.where(codes.min() < 0, codes.min(), codes.max())
+    if codes.ndim == 0:
+        return codes
+    return first(when((codes == DEFERRED).any(), DEFERRED), provisional(codes.min()), codes.max())
 
 
 def in_passes(attempt: Callable[[Solver], tuple[T, Array]]) -> T:

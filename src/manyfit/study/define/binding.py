@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from manyfit.batch.code.identity import Code, holds_code, is_users
-from manyfit.batch.layout import devices, engine_settings, layout_for
+from manyfit.batch.layout import devices, divide_up, engine_settings, layout_for, power_of_two
 from manyfit.core.checks import check_choice, choose, nearest
 from manyfit.core.value import cast
 from manyfit.scenarios.base import Scenario
@@ -92,7 +92,7 @@ class Binder:
     def setups(self) -> list[Setup]:
         self._factors.check_used(self.definition)
         setups = [self.bind(point) for point in self.points]
-        chunks = sum(-(-each.cell.replications // each.cell.chunk) for each in setups)
+        chunks = sum(divide_up(each.cell.replications, each.cell.chunk) for each in setups)
         if chunks > MOST_CHUNKS:
             raise ValueError(
                 f"The study has {chunks:,} chunks of work, and the limit is {MOST_CHUNKS:,}. "
@@ -124,7 +124,8 @@ class Binder:
             for term in (parse_column(column, study.estimators).term for column in columns):
                 with within(place), engine_settings():
                     while term not in known and (task := next(tasks, None)) is not None:
-                        known.update(*self._tracer.probe(task).quantities)
+                        _, record = self._tracer.probe(task)
+                        known.update(record.quantities)
                     if term not in known:
                         check_choice("term", term, sorted(known - {""}))
 
@@ -154,7 +155,7 @@ class Binder:
                 f"{MOST_BYTES // 2**30} GiB. Use fewer rows or columns."
             )
         work = n * p + sum(analysis.workload(n, p) for analysis in analyses.values())
-        chunk = min(1 << max(_CHUNK_NUMBERS // work, 1).bit_length() - 1, _MOST_PER_CHUNK)
+        chunk = min(power_of_two(_CHUNK_NUMBERS // work), _MOST_PER_CHUNK)
         if (platform := devices()[0].platform) != "cpu":
             chunk = max(chunk, layout_for(8 * numbers, platform).block)
         sizes = n, p, study.chunk or chunk, study.replications

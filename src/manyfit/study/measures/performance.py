@@ -125,7 +125,7 @@ class Measures:
 
     def coefficients(self, estimator: str) -> list[str]:
         terms = self.summary.terms[estimator]
-        return terms[: terms.index(GROUPS[0])]
+        return terms[: terms.index("all")]
 
     @np.errstate(all="ignore")
     def get(
@@ -194,7 +194,9 @@ class Measures:
         return {
             (name, term): Performance(*_share(Moment(n, hits / n, squares - hits**2 / n)), int(n))
             for name, rows in totals.items()
-            for term, (n, hits, squares) in zip(self.summary.terms[name], rows, strict=False)
+            for term, (n, hits, squares) in zip(
+                [*self.coefficients(name), *GROUPS], rows, strict=True
+            )
             if n
         }
 

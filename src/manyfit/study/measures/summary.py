@@ -1,23 +1,28 @@
 """Reduce estimates to counts, means and sums of squares that merge stably, chunk by chunk."""
 
 import itertools
-from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property, lru_cache, partial, reduce
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from manyfit.core.value import Value, static
 from manyfit.study.run.replication import Replicates
 
 GROUPS = ("all", "slopes")
 BUCKET_SHIFT = 45  # a float's leading bits: 128 buckets from each power of two to the next
 _CACHED_NUMBERS = 2**16
 
-SummaryKey = tuple[str, str, str, str]  # variable, estimator, the other estimator of a pair, term
+
+class SummaryKey(NamedTuple):
+    variable: str
+    estimator: str
+    other: str = ""  # the second estimator of a pair
+    term: str = ""
 
 
 class WaldRule(NamedTuple):
@@ -54,7 +59,7 @@ class Summary:
     tallies: dict[SummaryKey, tuple[np.ndarray, np.ndarray]]
 
     @cached_property
-    def _index(self) -> dict[SummaryKey, int]:
+    def _index(self) -> dict[tuple[str, ...], int]:
         return {key: i for i, key in enumerate(self.keys)}
 
     @cached_property
@@ -66,34 +71,35 @@ class Summary:
                 found.setdefault(estimator, []).append(term)
         return found
 
-    def moment(self, key: SummaryKey, common: bool = False) -> Moment | None:
+    def moment(self, key: tuple[str, ...], common: bool = False) -> Moment | None:
         if (i := self._index.get(key)) is None or self.moments[int(common), 0, i] == 0:
             return None
         return Moment(*self.moments[int(common), :, i])
 
     def failures(self, estimator: str) -> dict[int, int]:
-        codes, counts = self.tallies["status", estimator, "", ""]
+        codes, counts = self.tallies[SummaryKey("status", estimator)]
         return {int(code): int(n) for code, n in zip(codes, counts[0], strict=True) if code}
 
     def __add__(self, other: "Summary") -> "Summary":
-        if self.keys != other.keys:
-            odd = Counter(key[3] for key in {*self.keys} ^ {*other.keys})
-            raise ValueError(f"Chunks of one cell disagree about the terms {', '.join(odd)}.")
+        if odd := self._index.keys() ^ other._index.keys():
+            terms = ", ".join(sorted({term for *_, term in odd}))
+            raise ValueError(f"Chunks of one cell disagree about the terms {terms}.")
         tallies = {}
         for key, (codes, counts) in self.tallies.items():
             more, more_counts = other.tallies[key]
             tallies[key] = _tally(np.hstack([codes, more]), np.hstack([counts, more_counts]))
-        moments = _merge(self.moments, other.moments)
+        moments = _merge(self.moments, other.moments[..., [other._index[key] for key in self.keys]])
         return Summary(self.replications + other.replications, self.keys, moments, tallies)
 
 
 @np.errstate(all="ignore")
 def _merge(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     """Chan, Golub and LeVeque's (1979) update."""
-    count = a[:, 0] + b[:, 0]
-    share, gap = b[:, 0] / np.maximum(count, 1), b[:, 1] - a[:, 1]
-    mean = np.where(np.isfinite(gap), a[:, 1] + share * gap, a[:, 1] + b[:, 1])
-    return np.stack([count, mean, a[:, 2] + b[:, 2] + a[:, 0] * share * gap * gap], axis=1)
+    (count_a, mean_a, squares_a), (count_b, mean_b, squares_b) = a.swapaxes(0, 1), b.swapaxes(0, 1)
+    count = count_a + count_b
+    share, gap = count_b / np.maximum(count, 1), mean_b - mean_a
+    mean = np.where(np.isfinite(gap), mean_a + share * gap, mean_a + mean_b)
+    return np.stack([count, mean, squares_a + squares_b + count_a * share * gap * gap], axis=1)
 
 
 def _tally(codes: np.ndarray, counts: Any) -> tuple[np.ndarray, np.ndarray]:
@@ -108,8 +114,8 @@ class _Batch(NamedTuple):
     coef: Any
     se: Any
     truth: Any
-    reach: Any  # the critical value for an interval
-    threshold: Any  # and for a test
+    interval_critical: Any
+    test_critical: Any
     other: Any  # (quantities, replications)
     other_truth: Any
     common: Any  # (replications,)
@@ -122,8 +128,23 @@ def grouped(xp: Any, values: Any, intercept: bool, mean: bool = False) -> Any:
     return xp.stack([(xp.mean if mean else xp.sum)(part, axis=-2) for part in parts], axis=-2)
 
 
-def _variables(xp: Any, batch: _Batch, intercept: bool, alternative: str) -> Iterator[Any]:
-    """The values behind each measure, in the order of ``_keys``. NaN marks a missing one."""
+class _Block(NamedTuple):
+    """A variable, and what the rows of its values stand for."""
+
+    variable: str
+    terms: Literal["coefficients", "with groups", "quantities"]
+    paired: bool = False
+
+
+class _Reduced(Value):
+    blocks: tuple[_Block, ...] = static()
+    moments: Any
+
+
+def _variables(
+    xp: Any, batch: _Batch, intercept: bool, alternative: str
+) -> Iterator[tuple[_Block, Any]]:
+    """The values behind each measure. NaN marks a missing one."""
 
     def with_groups(values: Any, mean: bool = False) -> Any:
         return xp.concatenate([values, grouped(xp, values, intercept, mean)], axis=1)
@@ -131,45 +152,55 @@ def _variables(xp: Any, batch: _Batch, intercept: bool, alternative: str) -> Ite
     def at_most_zero(values: Any) -> Any:
         return xp.where(xp.isnan(values), np.nan, values <= 0)
 
-    error, half = batch.coef - batch.truth, batch.reach * batch.se
+    def relative(error: Any, truth: Any) -> Any:
+        return error / xp.where(truth == 0, np.nan, truth)
+
+    error, half_width = batch.coef - batch.truth, batch.interval_critical * batch.se
     squared = with_groups(error * error)
     signed = {"two-sided": abs, "greater": xp.positive, "less": xp.negative}[alternative]
-    yield from (batch.coef, error, error / xp.where(batch.truth == 0, np.nan, batch.truth))
-    yield from (batch.se, batch.se**2, squared, with_groups(2 * half, True))
-    yield with_groups(at_most_zero(abs(error) - half), True)
-    yield with_groups(1 - at_most_zero(signed(batch.coef) - batch.threshold * batch.se), True)
-    other = batch.other - batch.other_truth
-    yield from (
-        batch.other,
-        other,
-        other / xp.where(batch.other_truth == 0, np.nan, batch.other_truth),
-        other**2,
-    )
+    accepted = at_most_zero(signed(batch.coef) - batch.test_critical * batch.se)
+    covered = at_most_zero(abs(error) - half_width)
+    other_error = batch.other - batch.other_truth
+    yield _Block("estimate", "coefficients"), batch.coef
+    yield _Block("error", "coefficients"), error
+    yield _Block("relative_error", "coefficients"), relative(error, batch.truth)
+    yield _Block("se", "coefficients"), batch.se
+    yield _Block("variance", "coefficients"), batch.se**2
+    yield _Block("squared_error", "with groups"), squared
+    yield _Block("width", "with groups"), with_groups(2 * half_width, mean=True)
+    yield _Block("covered", "with groups"), with_groups(covered, mean=True)
+    yield _Block("rejected", "with groups"), with_groups(1 - accepted, mean=True)
+    yield _Block("estimate", "quantities"), batch.other
+    yield _Block("error", "quantities"), other_error
+    yield _Block("relative_error", "quantities"), relative(other_error, batch.other_truth)
+    yield _Block("squared_error", "quantities"), other_error**2
     first, second = np.triu_indices(len(error), 1)
-    for values in (error, squared):
+    pairs = {
+        _Block("error", "coefficients"): error,
+        _Block("squared_error", "with groups"): squared,
+    }
+    for (variable, terms, _), values in pairs.items():
         a, b = values[first], values[second]
-        yield from (a + 0 * b, b + 0 * a, a - b)
+        # Adding zero times the other spreads its NaN, so both count the same replications.
+        for side, paired in ("first", a + 0 * b), ("second", b + 0 * a), ("difference", a - b):
+            yield _Block(f"{variable}_{side}", terms, paired=True), paired
 
 
 @lru_cache(maxsize=64)
-def _keys(terms: tuple[tuple[str, tuple[str, ...]], ...], p: int) -> tuple[SummaryKey, ...]:
-    names, coefs = [name for name, _ in terms], terms[0][1][:p]
-    keys: list[SummaryKey] = []
-    for variable in ("estimate", "error", "relative_error", "se", "variance"):
-        keys += itertools.product([variable], names, [""], coefs)
-    for variable in ("squared_error", "width", "covered", "rejected"):
-        keys += itertools.product([variable], names, [""], coefs + GROUPS)
-    for variable in ("estimate", "error", "relative_error", "squared_error"):
-        keys += [(variable, name, "", term) for name, own in terms for term in own[p:]]
-    for variable, these in ("error", coefs), ("squared_error", coefs + GROUPS):
-        for side in ("first", "second", "difference"):
-            for pair in itertools.combinations(names, 2):
-                keys += [(f"{variable}_{side}", *pair, term) for term in these]
+def _keys(
+    blocks: tuple[_Block, ...], terms: tuple[tuple[str, tuple[str, ...]], ...], p: int
+) -> tuple[SummaryKey, ...]:
+    own, keys = dict(terms), list[SummaryKey]()
+    for block in blocks:
+        pairs = itertools.combinations(own, 2) if block.paired else ((name, "") for name in own)
+        for name, other in pairs:
+            coefs, quantities = own[name][:p], own[name][p:]
+            rows = {"coefficients": coefs, "with groups": coefs + GROUPS, "quantities": quantities}
+            keys += [SummaryKey(block.variable, name, other, term) for term in rows[block.terms]]
     return tuple(keys)
 
 
 def _moments(xp: Any, values: Any) -> Any:
-    values = values.reshape(-1, values.shape[-1])
     if xp is np and not np.isnan(mean := values.mean(axis=1)).any():
         count, centred = np.full(len(mean), values.shape[1]), values - mean[:, None]
     else:
@@ -180,20 +211,15 @@ def _moments(xp: Any, values: Any) -> Any:
     return xp.stack([count, mean, xp.vecdot(centred, centred)])
 
 
-def _reduce(xp: Any, intercept: bool, alternative: str, complete: bool, batch: _Batch) -> Any:
-    own, common = [], []
-    for values in _variables(xp, batch, intercept, alternative):
+def _reduce(xp: Any, intercept: bool, alternative: str, complete: bool, batch: _Batch) -> _Reduced:
+    blocks, own, common = [], [], []
+    for block, values in _variables(xp, batch, intercept, alternative):
+        values = values.reshape(-1, values.shape[-1])
+        blocks.append(block)
         own.append(_moments(xp, values))
         if not complete:
-            common.append(
-                _moments(
-                    xp,
-                    xp.where(
-                        batch.common.reshape((1,) * (values.ndim - 1) + (-1,)), values, np.nan
-                    ),
-                )
-            )
-    return xp.stack([xp.hstack(own), xp.hstack(common or own)])
+            common.append(_moments(xp, xp.where(batch.common[None], values, np.nan)))
+    return _Reduced(tuple(blocks), xp.stack([xp.hstack(own), xp.hstack(common or own)]))
 
 
 _reduce_on_device = jax.jit(partial(_reduce, jnp), static_argnums=(0, 1, 2))
@@ -206,7 +232,7 @@ def summarise(estimates: Mapping[str, Replicates], inference: WaldRule) -> Summa
     each = [estimates[name] for name in names]
     xp = np if isinstance(each[0].estimate, np.ndarray) else jnp
     (p, count), intercept = each[0].se.shape, each[0].terms[0] == "intercept"
-    status, df = (np.array([getattr(e, part) for e in each]) for part in ("status", "df"))
+    status, df = np.array([e.status for e in each]), np.array([e.df for e in each])
     sides = 2 if inference.alternative == "two-sided" else 1
     common = ~status.any(axis=0)
     batch = _Batch(
@@ -225,17 +251,17 @@ def summarise(estimates: Mapping[str, Replicates], inference: WaldRule) -> Summa
         for begin in range(0, count, step):
             part = _Batch(*(a[..., begin : begin + step] if a.shape[-1] > 1 else a for a in batch))
             parts.append(_reduce(np, *options, bool(part.common.all()), part))
-        moments = reduce(_merge, parts)
     else:
-        moments = np.asarray(_reduce_on_device(*options, False, batch))
+        parts = [_reduce_on_device(*options, False, batch)]
+    moments = reduce(_merge, (np.asarray(part.moments) for part in parts))
 
     squares = np.asarray(grouped(xp, (batch.coef - batch.truth) ** 2, intercept))
     tallies, bases = {}, np.stack([np.ones(count), common])
     for i, name in enumerate(names):
-        tallies["status", name, "", ""] = _tally(status[i], bases)
+        tallies[SummaryKey("status", name)] = _tally(status[i], bases)
         for term, values in zip(GROUPS, squares[i], strict=True):
             valid = ~np.isnan(values)
             buckets = values[valid].view(np.int64) >> BUCKET_SHIFT
-            tallies["bucket", name, "", term] = _tally(buckets, bases[:, valid])
-    keys = _keys(tuple((name, estimates[name].terms) for name in names), p)
+            tallies[SummaryKey("bucket", name, term=term)] = _tally(buckets, bases[:, valid])
+    keys = _keys(parts[0].blocks, tuple((name, estimates[name].terms) for name in names), p)
     return Summary(count, keys, moments, tallies)

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from manyfit.core.data import Fit
-from manyfit.core.status import Status
+from manyfit.core.status import Status, first
 from manyfit.core.value import Value, static
 from manyfit.estimators.contract import Estimator
 from manyfit.numerics.elementary import divide
@@ -134,7 +134,6 @@ class Analysis(Value):
             quantities["residual_mean_square"] = _residual_mean_square(estimator, work, fit)
         if clash := quantities.keys() & found:
             raise ValueError(f"A fit already reports {min(clash)!r}: rename the statistic.")
-        lowest = jnp.min(jnp.asarray(statuses))
         return Outcome(
             fit,
             jnp.asarray(jnp.inf) if estimator.fixed_dispersion else fit.df_resid,
@@ -142,7 +141,7 @@ class Analysis(Value):
                 name: jnp.where(fit.status == Status.OK, value, jnp.nan)
                 for name, value in sorted((quantities | found).items())
             },
-            jnp.where(lowest < 0, lowest, fit.status),
+            first(*statuses),
         )
 
 

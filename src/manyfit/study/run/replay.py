@@ -6,11 +6,11 @@ import jax
 import numpy as np
 from jax import Array
 
-from manyfit.batch.engine import Task, map_rows
+from manyfit.batch.engine import Task, map_parts
 from manyfit.core.checks import check_count
 from manyfit.core.data import Data, Fit
 from manyfit.core.status import Status
-from manyfit.solve.passes import DOUBTFUL, Solver
+from manyfit.solve.passes import Solver
 from manyfit.study.define.binding import Setup
 from manyfit.study.define.definition import MOST_REPLICATIONS
 from manyfit.study.run.replication import Replication
@@ -29,24 +29,17 @@ class Replay(NamedTuple):
 class _Detail(Task):
     replication: Replication
 
-    def __call__(self, number: Array, solver: Solver) -> tuple[Any, int]:
-        return self.replication.outcomes(number, solver), 0
+    def __call__(self, number: Array, solver: Solver) -> tuple[list[Any], list[Any]]:
+        draw, outcomes = self.replication.outcomes(number, solver)
+        return [draw, *outcomes], [Status.OK, *(outcome.status for outcome in outcomes)]
 
 
 def replay(setup: Setup, number: int) -> Replay:
     check_count("replication", number, most=MOST_REPLICATIONS)
     names = sorted(setup.analyses)
-
-    def attempt(careful: bool) -> Any:
-        task, numbers = _Detail(setup.task(names)), np.array([number], np.uint64)
-        size, code = setup.row_numbers, setup.code(names)
-        results = map_rows(task, numbers, row_numbers=size, careful=careful, code=code)
-        return jax.tree.map(lambda array: array[0], results)
-
-    draw, outcomes = attempt(careful=False)
-    if any(outcome.status == DOUBTFUL for outcome in outcomes):
-        pairs = zip(outcomes, attempt(careful=True)[1], strict=True)
-        outcomes = [again if quick.status == DOUBTFUL else quick for quick, again in pairs]
+    task, numbers = _Detail(setup.task(names)), np.array([number], np.uint64)
+    parts = map_parts(task, numbers, row_numbers=setup.row_numbers, code=setup.code(names))
+    draw, *outcomes = jax.tree.map(lambda array: array.take(0, axis=-1), parts)
     ordered = {name: outcomes[names.index(name)] for name in setup.analyses}
     return Replay(
         setup.cell.labels,

@@ -1,21 +1,21 @@
 """Draw a replication's data and run every estimator on them, inside one compiled program."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from manyfit.batch.engine import Task, map_rows
+from manyfit.batch.engine import Task, map_parts
 from manyfit.core.data import Data, check_shapes
-from manyfit.core.status import when
-from manyfit.core.value import Value, static
+from manyfit.core.status import Status
+from manyfit.core.value import Value
 from manyfit.numerics.keys import key_of
 from manyfit.numerics.samplers import subkey
 from manyfit.numerics.sums import anywhere
 from manyfit.scenarios.base import Draw, Scenario
-from manyfit.solve.passes import DEFERRED, DOUBTFUL, Solver
+from manyfit.solve.passes import Solver
 from manyfit.solve.workspace import Workspace
 from manyfit.study.run.analysis import Analysis, Outcome
 
@@ -57,13 +57,20 @@ class Replicates:
         return Replicates(parts[0].first, parts[0].terms, *(np.hstack(c) for c in columns))
 
 
-class _Packed(Value):
-    """A replication's numbers as one vector, because every output is another kernel to compile."""
+class Truth(NamedTuple):
+    coef: Array
+    quantities: dict[str, Array]
+    has_intercept: Array
 
-    values: Array
-    p: int = static()
-    known: tuple[str, ...] = static()  # the quantities that have a true value
-    quantities: tuple[tuple[str, ...], ...] = static()
+
+class Record(NamedTuple):
+    """What is kept of an estimator's outcome."""
+
+    coef: Array
+    se: Array
+    df: Array
+    quantities: dict[str, Array]
+    status: Array
 
 
 class Sampler(Value):
@@ -102,15 +109,11 @@ class Replication(Task):
         work = Workspace(draw.data, solver)
         return draw, [each.run(self.source.scenario, draw, work, key) for each in self.analyses]
 
-    def __call__(self, number: Array, solver: Solver) -> tuple[_Packed, Array]:
+    def __call__(self, number: Array, solver: Solver) -> tuple[list[Any], list[Any]]:
         draw, outcomes = self.outcomes(number, solver)
-        parts = [~anywhere(draw.data.x[:, 0] != 1), draw.truth, *draw.extra.values()]
-        for fit, df, quantities, status in outcomes:
-            parts += [status, df, fit.se, fit.coef, *quantities.values()]
-        values = jnp.concatenate([jnp.asarray(part, float).ravel() for part in parts])
-        names = tuple(tuple(outcome.quantities) for outcome in outcomes)
-        deferred = jnp.any(jnp.stack([outcome.status for outcome in outcomes]) == DEFERRED)
-        return _Packed(values, len(draw.truth), tuple(draw.extra), names), when(deferred, DEFERRED)
+        truth = Truth(draw.truth, draw.extra, ~anywhere(draw.data.x[:, 0] != 1))
+        records = [Record(o.fit.coef, o.fit.se, o.df, o.quantities, o.status) for o in outcomes]
+        return [truth, *records], [Status.OK, *(record.status for record in records)]
 
 
 def replicate(
@@ -119,35 +122,19 @@ def replicate(
     """Each analysis over a range of replications. ``options`` go to ``map_rows``."""
     options["shared_design"] = task.source.scenario.shares_design
     numbers = np.arange(first, stop, dtype=np.uint64)
-    packed = map_rows(task, numbers, on_device=on_device, **options)
-    xp, p, values = (jnp if on_device else np), packed.p, packed.values.T
-    start = 1 + p + len(packed.known)
-    edges = np.cumsum([start, *(2 + 2 * p + len(names) for names in packed.quantities)])
+    truth, *records = map_parts(task, numbers, on_device=on_device, **options)
+    xp = jnp if on_device else np
+    slopes = (f"x{j}" for j in range(1, len(truth.coef)))
+    names = ("intercept" if truth.has_intercept.all() else "x0", *slopes)
+    unknown = xp.full(len(numbers), np.nan)
 
-    # Only a fit in doubt takes the careful answer, so no estimator's results depend on another's.
-    doubtful = np.asarray(values[edges[:-1]] == DOUBTFUL)
-    if len(again := np.flatnonzero(doubtful.any(axis=0))):
-        options |= {"careful": True, "brief": 100 * len(again) <= len(numbers)}
-        careful = map_rows(task, numbers[again], **options).values.T
-        wanted = np.pad(np.repeat(doubtful[:, again], np.diff(edges), axis=0), ((start, 0), (0, 0)))
-        mended = xp.where(wanted, careful, values[:, again])
-        if on_device:
-            values = values.at[:, again].set(mended)
-        else:
-            values[:, again] = mended
-
-    names = ("intercept" if values[0].all() else "x0", *(f"x{j}" for j in range(1, p)))
-    known = dict(zip(packed.known, values[1 + p : start], strict=True))
-    unknown, results = xp.full(len(numbers), np.nan), []
-    for begin, end, quantities in zip(edges, edges[1:], packed.quantities, strict=False):
+    def replicates(record: Record) -> Replicates:
+        quantities = record.quantities
         if clash := {*names, "all", "slopes"} & {*quantities}:
             raise ValueError(f"{min(clash)!r} names coefficients: rename the statistic.")
-        truth = xp.vstack([values[1 : 1 + p], *(known.get(name, unknown) for name in quantities)])
-        own = values[begin:end].copy()
-        status = own[0].astype(np.int8)
-        results.append(
-            Replicates(
-                first, names + quantities, own[2 + p :], truth, own[2 : 2 + p], own[1], status
-            )
-        )
-    return results
+        estimate = xp.vstack([record.coef, *quantities.values()])
+        true = xp.vstack([truth.coef, *(truth.quantities.get(q, unknown) for q in quantities)])
+        df, status = record.df.astype(float), record.status.astype(np.int8)
+        return Replicates(first, (*names, *quantities), estimate, true, record.se, df, status)
+
+    return list(map(replicates, records))

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from manyfit.study.measures.summary import Summary
+from manyfit.study.measures.summary import Summary, SummaryKey
 from manyfit.study.run.replication import Replicates
 
 _SEAL = b"manyfit-crc32:"
@@ -106,8 +106,8 @@ def pack_summary(name: str, first: int, summary: Summary) -> bytes:
 
 def unpack_summary(content: bytes) -> Summary:
     table, said = _read(content)
-    keys = list(zip(*(table[column].to_pylist() for column in _KEY_COLUMNS), strict=True))
-    count = [key[0] for key in keys].index("status")
+    keys = list(map(SummaryKey, *(table[column].to_pylist() for column in _KEY_COLUMNS)))
+    count = [key.variable for key in keys].index("status")
     moments = np.array([table[column].to_numpy()[:count] for column in _MOMENT_COLUMNS])
     lists = [table[column][count:].to_numpy() for column in ("codes", "tally", "common_tally")]
     tallies = {
