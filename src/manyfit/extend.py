@@ -7,6 +7,7 @@ from manyfit.core.value import Value, static
 from manyfit.estimators.contract import Estimator, Kind
 from manyfit.estimators.equations import Equations, Influence
 from manyfit.estimators.fitted import Fitted
+from manyfit.estimators.function import FunctionEstimator
 from manyfit.estimators.glm.iwls import FamilyEstimator
 from manyfit.estimators.glm.maximum import Maximum, maximum_likelihood
 from manyfit.estimators.minimiser import LossMinimiser
@@ -40,6 +41,7 @@ __all__ = [
     "FamilyEstimator",
     "Fit",
     "Fitted",
+    "FunctionEstimator",
     "Further",
     "Influence",
     "Kind",

@@ -1,6 +1,6 @@
 """``manyfit.fit``."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, overload
 
 from manyfit.api.result import Result, warn_of_failures
@@ -12,21 +12,23 @@ from manyfit.batch.snapshot import Snapshot
 from manyfit.core.data import Data
 from manyfit.core.indexes import axes_of, index_of, shared_index
 from manyfit.estimators.contract import Estimator
+from manyfit.estimators.function import as_estimator
 
 if TYPE_CHECKING:
     import pandas as pd
 
+Method = Estimator | Callable[..., Any]
 _MOST_COVARIANCES_KEPT = 2**18  # numbers; a larger batch computes them again if they are wanted
 
 
 @overload
-def fit(estimator: Estimator, *args: Any, by: None = None, **options: Any) -> Result: ...
+def fit(estimator: Method, *args: Any, by: None = None, **options: Any) -> Result: ...
 @overload
 def fit(
-    estimator: Estimator, *args: Any, by: str | Sequence[str], **options: Any
+    estimator: Method, *args: Any, by: str | Sequence[str], **options: Any
 ) -> "pd.DataFrame": ...
 def fit(  # type: ignore[misc]
-    estimator: Estimator,
+    estimator: Method,
     X: Any = None,
     y: Any = None,
     weights: Any = None,
@@ -42,6 +44,7 @@ def fit(  # type: ignore[misc]
 ) -> "Result | pd.DataFrame":
     """Fit arrays, ``fit(estimator, X, y)``, or a formula, ``fit(estimator, "y ~ a + b", data)``.
 
+    ``estimator`` can be a plain JAX function of ``x`` and ``y`` that returns the coefficients.
     ``X`` is the whole design, intercept included: ``(n, p)`` or ``(R, n, p)``. ``y``, ``weights``
     and ``offset`` are ``(n,)`` or ``(R, n)``. Whatever has no batch axis is shared, not copied.
 
@@ -53,6 +56,7 @@ def fit(  # type: ignore[misc]
     for. ``threads`` defaults to every core. ``on_device=True`` returns JAX arrays that stay on
     the device. A data set that fails has NaN estimates and a status, and one warning counts them.
     """
+    estimator = as_estimator(estimator)
     options = check_options(dtype=dtype, threads=threads, on_device=on_device)
     if level is not None and by is None:
         raise ValueError("level goes with by. For one fit, call conf_int(level) on the result.")

@@ -20,7 +20,7 @@ from manyfit.core.limits import check_memory
 from manyfit.core.status import Status
 from manyfit.estimators.contract import Estimator
 from manyfit.frames.causes import explain, lacking_levels, too_few
-from manyfit.frames.groups import Chunk, chunks
+from manyfit.frames.groups import Chunk, chunks, unpadded_chunks
 from manyfit.frames.model import ModelFrame
 from manyfit.report.summary import coefficient_columns, tidy_frame
 
@@ -48,6 +48,8 @@ def fit_groups(
         def gather(chunk: Chunk) -> tuple[np.ndarray, Data]:
             rows, real = grouping.padded(*chunk)
             data = frame.arrays(y, rows)
+            if not estimator.drops_rows_by_weight:
+                return chunk.groups, data
             weights = real if data.weights is None else np.where(real, data.weights, 0)
             labels = data.groups
             if labels is not None:
@@ -55,7 +57,8 @@ def fit_groups(
             return chunk.groups, data.replace(weights=weights, groups=labels)
 
         fits = []
-        plan = chunks(grouping.sizes, status == Status.OK, p)
+        divide = chunks if estimator.drops_rows_by_weight else unpadded_chunks
+        plan = divide(grouping.sizes, status == Status.OK, p)
         for groups, data in _ahead(gather, plan, (options["threads"] or cores()) // 2):
             fitted = fit_batch(*ready(estimator, data), **options)
             status[groups] = fitted.status

@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array
 
 from manyfit.api.estimates import refuse_changed_code
+from manyfit.api.fitting import Method
 from manyfit.api.fitting import fit as fit_arguments
 from manyfit.api.result import Result, count_failures, warn_of_failures
 from manyfit.batch.layout import engine_settings
@@ -41,7 +42,7 @@ if TYPE_CHECKING:
 
 
 def _result(fit: Any, data: tuple[Any, ...], options: dict[str, Any]) -> Result:
-    if isinstance(fit, Estimator) and "by" not in options:
+    if (isinstance(fit, Estimator) or callable(fit)) and "by" not in options:
         return fit_arguments(fit, *data, **options)
     if not isinstance(fit, Result):
         raise TypeError(
@@ -97,17 +98,18 @@ class Bootstrap:
         """The number of resamples without a fit, by cause."""
         return count_failures(self.status)
 
-    def _jackknife(self, groups: range) -> np.ndarray:
+    def _jackknife(self, groups: range, whole: bool = False) -> np.ndarray:
         if self._current_code() != self._code:
             refuse_changed_code()
-        return _run(self.result, Measured(Jackknife(), self._measure), groups, 0)[0]
+        return _run(self.result, Measured(Jackknife(whole), self._measure), groups, 0)[0]
 
     @cached_property
     def estimate(self) -> np.ndarray:
         if self._measure is coefficients:
             return np.asarray(self.result.coef, float)
         nothing_left_out = range(MOST_JACKKNIFE_GROUPS, MOST_JACKKNIFE_GROUPS + 1)
-        return self._jackknife(nothing_left_out)[..., 0, :]
+        whole = not self.result.estimator.drops_rows_by_weight
+        return self._jackknife(nothing_left_out, whole)[..., 0, :]
 
     @cached_property
     def se(self) -> np.ndarray:
@@ -155,7 +157,7 @@ class Bootstrap:
 
 
 def bootstrap(
-    fit: Result | Estimator,
+    fit: Result | Method,
     *data: Any,
     method: str = "pairs",
     resamples: int = 9999,
@@ -186,7 +188,7 @@ def bootstrap(
 
 
 def permutation_test(
-    fit: Result | Estimator,
+    fit: Result | Method,
     *data: Any,
     terms: Any = None,
     resamples: int = 9999,

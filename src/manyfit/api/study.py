@@ -9,11 +9,11 @@ from typing import Any, Self
 
 from manyfit.api.study_file import locate, read_table
 from manyfit.api.study_results import StudyResults, load_study
+from manyfit.estimators.settings import within
 from manyfit.report.progress import Progress
 from manyfit.report.stderr import on_terminal, say
 from manyfit.study.define.binding import Binder
 from manyfit.study.define.definition import Definition, name_of, select
-from manyfit.study.define.settings import within
 from manyfit.study.run import runner
 from manyfit.study.run.planning import Plan, plan
 from manyfit.study.run.replay import Replay, replay

@@ -1,21 +1,18 @@
-"""Studies as TOML files. A file that names a function runs that function's module as code."""
+"""Studies as TOML files. A file that names the user's code runs it when it is read."""
 
 import dataclasses
 import re
-import runpy
-import sys
 import tomllib
-from collections.abc import Callable
-from functools import cache
-from importlib import import_module, resources
+from importlib import resources
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from manyfit.api.user_code import UserCode
 from manyfit.core.checks import check_choice, nearest
+from manyfit.estimators.settings import within
 from manyfit.study.define.definition import MOST_DEPTH, TOO_DEEP, Definition, check_depth
-from manyfit.study.define.settings import within
 
 _MOST_BYTES = 16_000_000
 # The parser's time and memory grow as the square of the parts in a dotted key, such as a.b.c.
@@ -74,49 +71,35 @@ def read_table(path: Path) -> dict[str, Any]:
         check_choice("key", key, fields)
     for section, contents in table.items():
         for key in contents if isinstance(contents, dict) else ():
-            if key in ("replications", "seed", "title", "notes", "chunk", "target"):
+            if key in ("replications", "seed", "title", "notes", "chunk", "target", "imports"):
                 raise ValueError(
                     f"{key} is under [{section}]. Move it to the top, before the first [section]."
                 )
     if "estimators" not in table:
         raise ValueError("The study has no [estimators].")
-    load = cache(lambda name: _names_in(name, path.parent))
-    return {"scenario": {}} | {k: _resolved(v, k, path.parent, load) for k, v in table.items()}
+    code, modules = UserCode(path.parent), table.pop("imports", [])
+    if not (isinstance(modules, list) and all(isinstance(each, str) for each in modules)):
+        raise ValueError('imports must be a list of files or modules, such as ["mine.py"].')
+    with within("imports"):
+        imports = [cls for module in modules for cls in code.classes(module)]
+    resolved = {key: _resolved(value, key, code) for key, value in table.items()}
+    return {"scenario": {}, "imports": imports} | resolved
 
 
-def _resolved(item: Any, place: str, folder: Path, load: Callable[[str], Any]) -> Any:
+def _resolved(item: Any, place: str, code: UserCode) -> Any:
     if isinstance(item, list):
-        return [_resolved(each, place, folder, load) for each in item]
+        return [_resolved(each, place, code) for each in item]
     if not isinstance(item, dict):
         return item
-    table = {key: _resolved(value, f"{place}.{key}", folder, load) for key, value in item.items()}
+    table = {key: _resolved(value, f"{place}.{key}", code) for key, value in item.items()}
     with within(place):
         if isinstance(named := table.get("function"), str) and not named.startswith("$"):
-            module, _, name = named.rpartition(":")
-            if not module:
-                raise ValueError(
-                    f'Write function as "file.py:name" or "module:name", not {named!r}.'
-                )
-            functions = {key: value for key, value in load(module).items() if callable(value)}
-            if name not in functions:
-                raise ValueError(f"{module} has no function {name!r}.{nearest(name, functions)}")
-            table["function"] = functions[name]
+            table["function"] = code.find(named)
+        if isinstance(named := table.get("method"), str) and ":" in named:
+            table["method"] = code.find(named)
         if table.get("kind") == "matrix" and "file" in table:
-            table["x"] = _matrix(folder / str(table.pop("file")), table.pop("columns", None))
+            table["x"] = _matrix(code.folder / str(table.pop("file")), table.pop("columns", None))
     return table
-
-
-def _names_in(module: str, folder: Path) -> dict[str, Any]:
-    sys.path.insert(0, str(folder))
-    try:
-        if module.endswith(".py"):
-            # Not importable by name, so that a cluster is sent the functions themselves.
-            return runpy.run_path(str(folder / module), run_name="manyfit_study_code")
-        return vars(import_module(module))
-    except Exception as error:
-        raise ValueError(f"{module} cannot be loaded: {type(error).__name__}: {error}") from error
-    finally:
-        sys.path.remove(str(folder))
 
 
 def _matrix(path: Path, columns: Any) -> np.ndarray:

@@ -73,9 +73,8 @@ class StudyResults:
 
     @cached_property
     def _binder(self) -> Binder:
-        if self._study is None and any(
-            mentions(dict(self._settings), k) for k in ("code", "sha256")
-        ):
+        described = [dict(self._settings), *([c.scenario, c.estimators] for c in self.cells)]
+        if self._study is None and (mentions(described, "code") or mentions(described, "sha256")):
             raise ValueError(
                 "This needs the study's own code or data, which its folder does not hold. "
                 "Use the study itself, or its file, in place of the folder."

@@ -40,9 +40,6 @@ def check_options(
 
 def ready(estimator: Estimator, data: Data) -> tuple[Estimator, Data]:
     """Check an estimator against checked data, and hand its per-row settings to the data."""
-    if not isinstance(estimator, Estimator):
-        hint = f"{estimator.__name__}(...)" if isinstance(estimator, type) else 'IWLS("gamma")'
-        raise TypeError(f"estimator must be an estimator such as {hint}, not {estimator!r}.")
     estimator.check(*data.x.shape[-2:])
     count = batch_size(data)
     estimator, data = estimator.prepare(data)

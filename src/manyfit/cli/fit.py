@@ -27,9 +27,13 @@ def fit(
         Option(
             "--method",
             "-m",
-            help="One or more, such as 'ols,iwls,biwls(prior_df=4)'. "
+            help="One or more, such as 'ols,biwls(prior_df=4),mine.py:trimmed'. "
             "The default is iwls with --family, and ols without.",
         ),
+    ] = None,
+    imports: Annotated[
+        list[str] | None,
+        Option("--import", help="Run this Python file, to use its methods and families by name."),
     ] = None,
     family: Annotated[str | None, Option(help="Such as gamma, poisson or binomial.")] = None,
     link: Annotated[str | None, Option(help="The default is the family's usual link.")] = None,
@@ -74,7 +78,8 @@ def fit(
     named = {"family": family, "link": link}
     shared = {name: value.lower().replace("-", "_") for name, value in named.items() if value}
     shared |= methods.settings(",".join(setting or []))
-    estimators = methods.estimators(method or ["iwls" if "family" in shared else "ols"], shared)
+    method = method or ["iwls" if "family" in shared else "ols"]
+    estimators = methods.estimators(method, shared, imports=imports or ())
 
     labels = {name: estimator.row_labels for name, estimator in estimators.items()}
     wanted = [formula, weights, offset, *(by or []), *labels.values()]

@@ -3,23 +3,33 @@
 import ast
 import re
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
+from manyfit.api.user_code import UserCode
 from manyfit.core.checks import nearest
-from manyfit.estimators.catalogue import build, settings_of
+from manyfit.estimators.catalogue import method_class
 from manyfit.estimators.contract import Estimator
+from manyfit.estimators.function import ESTIMATOR_INPUTS, Call, FunctionEstimator, pop_model
+from manyfit.estimators.settings import REQUIRED, construct, defaults_of, within
 
-_METHOD = re.compile(r"\s*([\w-]+)\s*(?:\(((?:[^()]|\([^()]*\))*)\))?\s*(?:,|$)")
+_METHOD = re.compile(r"\s*([^\s(),][^(),]*?)\s*(?:\(((?:[^()]|\([^()]*\))*)\))?\s*(?:,|$)")
 _WORDS = {"true": True, "false": False, "none": None, "inf": float("inf")}
 
 
 def estimators(
-    methods: Sequence[str], shared: Mapping[str, Any], defaults: Mapping[str, Any] | None = None
+    methods: Sequence[str],
+    shared: Mapping[str, Any],
+    defaults: Mapping[str, Any] | None = None,
+    imports: Sequence[str] = (),
 ) -> dict[str, Estimator]:
     """Each of the ``shared`` settings goes to every method that takes it and lacks its own.
 
     So do the ``defaults``, but it is no mistake if no method takes one.
     """
+    code = UserCode(Path.cwd())
+    for module in imports:
+        code.classes(module)
     offered = {**(defaults or {}), **shared}
     built, taken = {}, {"family"} if shared.get("family") == "gaussian" else set()
     for text in methods:
@@ -29,17 +39,36 @@ def estimators(
                 "'biwls(prior_df=4)'."
             )
         for name, own in _METHOD.findall(text):
-            known = settings_of(name)
+            method = code.find(name) if ":" in name else method_class(name)
+            known = _defaults(method)
             taken |= set(known)
             chosen = {key: value for key, value in offered.items() if key in known} | settings(own)
-            if known.get("family") and "family" not in chosen:
+            if known.get("family") is REQUIRED and "family" not in chosen:
                 raise ValueError(f"The method {name!r} needs --family, such as --family gamma.")
-            built[f"{name}({own.strip()})" if own.strip() else name] = build(name, chosen)
+            with within(label := f"{name}({own.strip()})" if own.strip() else name):
+                built[label] = _build(method, chosen)
     for name in shared.keys() - taken:
         raise ValueError(
             f"No method among {', '.join(built)} takes the setting {name!r}.{nearest(name, taken)}"
         )
     return built
+
+
+def _defaults(method: Any) -> dict[str, Any]:
+    if isinstance(method, type):
+        return defaults_of(method)
+    own = {name: d for name, d in defaults_of(method).items() if name not in ESTIMATOR_INPUTS}
+    return {"family": None, "link": None} | own
+
+
+def _build(method: Any, chosen: dict[str, Any]) -> Estimator:
+    if isinstance(method, type):
+        if not issubclass(method, Estimator):
+            raise ValueError("A method is a function or a subclass of Estimator.")
+        return construct(method, chosen)
+    table = {"function": method} | chosen
+    model = pop_model(table)
+    return construct(FunctionEstimator, {"function": Call.of(table, {}, ESTIMATOR_INPUTS)} | model)
 
 
 def settings(text: str) -> dict[str, Any]:

@@ -47,6 +47,12 @@ class Value:
     def is_built_in(cls) -> bool:
         return cls.__module__.startswith("manyfit.")
 
+    @classmethod
+    def register_as(cls, name: str, registry: dict[str, Any]) -> None:
+        """The latest class to ask for a name gets it, unless one of ours has it."""
+        if name not in registry or not registry[name].is_built_in():
+            registry[name] = cls
+
     def replace(self, **changes: Any) -> Self:
         """Return a copy with some fields changed."""
         return dataclasses.replace(self, **changes)  # type: ignore[type-var]

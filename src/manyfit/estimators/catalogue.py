@@ -1,11 +1,7 @@
 """Estimators by the names that study files and the command line use."""
 
-import dataclasses
-from collections.abc import Mapping
-from typing import Any
-
 import manyfit
-from manyfit.core.checks import check_choice, choose
+from manyfit.core.checks import choose
 from manyfit.core.names import folded, snake_case
 from manyfit.estimators.contract import ESTIMATORS, Estimator
 
@@ -27,20 +23,3 @@ def method_class(method: str) -> type[Estimator]:
     built_in = [_exported(name) for name in manyfit.__all__ if folded(name) == folded(method)]
     defined = [cls for name, cls in ESTIMATORS.items() if folded(name) == folded(method)]
     return next(filter(None, built_in + defined), None) or choose("method", method, methods())
-
-
-def settings_of(method: str) -> dict[str, bool]:
-    """The settings a method takes, and whether each is required."""
-    fields = dataclasses.fields(method_class(method))  # type: ignore[arg-type]
-    return {f.name: f.default is f.default_factory is dataclasses.MISSING for f in fields}
-
-
-def build(method: str, settings: Mapping[str, Any]) -> Estimator:
-    known = settings_of(method)
-    for name in settings:
-        if not known:
-            raise ValueError(f"The method {method!r} takes no settings, but {name!r} was given.")
-        check_choice(f"setting of {method}", name, known)
-    if missing := [name for name, required in known.items() if required and name not in settings]:
-        raise ValueError(f"The method {method!r} needs {' and '.join(missing)}.")
-    return method_class(method)(**settings)

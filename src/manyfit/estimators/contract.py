@@ -54,10 +54,12 @@ class Estimator(Value):
                 cls.paddable = False  # type: ignore[assignment, method-assign]
             if "maximises_likelihood" not in vars(cls):
                 cls.maximises_likelihood = False  # type: ignore[assignment, method-assign]
-        name = snake_case(cls.__name__)
-        taken = name in ESTIMATORS and ESTIMATORS[name].is_built_in()
-        if not (abstract or taken):
-            ESTIMATORS[name] = cls
+        if not abstract:
+            cls.register()
+
+    @classmethod
+    def register(cls) -> None:
+        cls.register_as(snake_case(cls.__name__), ESTIMATORS)
 
     def solve(self, work: Workspace) -> Fit:
         """The estimate and its status. Without ``se`` or ``cov`` it gets an HC3 sandwich."""
@@ -97,6 +99,11 @@ class Estimator(Value):
     def paddable(self) -> bool:
         """Whether further rows of weight zero change nothing, so that sizes can share a program."""
         return False
+
+    @property
+    def drops_rows_by_weight(self) -> bool:
+        """Whether a row can be left out by a weight of zero. If not, it is really removed."""
+        return True
 
     @property
     def needs_full_rank(self) -> bool:
@@ -167,8 +174,8 @@ class Estimator(Value):
         return self
 
     def with_key(self, key: Array) -> Self:
-        """With a replication's random key, if it draws."""
-        return self
+        """With a replication's random key, if it has a setting called ``key``."""
+        return self.replace(key=key) if "key" in vars(self) else self
 
     def workload(self, n: int, p: int) -> int:
         """Roughly how many numbers one fit works on, apart from X. Tiles are sized by it."""

@@ -71,9 +71,12 @@ class Family(Value):
     def __init_subclass__(cls, abstract: bool = False) -> None:
         super().__init_subclass__()
         if not abstract:
-            cls.name = vars(cls).get("name", snake_case(cls.__name__))
-            if cls.name not in FAMILIES or not FAMILIES[cls.name].is_built_in():
-                FAMILIES[cls.name] = cls
+            cls.register()
+
+    @classmethod
+    def register(cls) -> None:
+        cls.name = vars(cls).get("name", snake_case(cls.__name__))
+        cls.register_as(cls.name, FAMILIES)
 
     def __new__(cls, *args: Any, **settings: Any) -> Self:
         return object.__new__(FunctionFamily if cls is Family else cls)  # type: ignore[return-value]

@@ -84,6 +84,17 @@ class Chunk(NamedTuple):
     length: int
 
 
+def unpadded_chunks(sizes: np.ndarray, wanted: np.ndarray, p: int) -> Iterator[Chunk]:
+    for length in np.unique(sizes[wanted]).tolist():
+        yield from _pieces(np.flatnonzero(wanted & (sizes == length)), length, p)
+
+
+def _pieces(groups: np.ndarray, length: int, p: int) -> Iterator[Chunk]:
+    step = max(_CHUNK_NUMBERS // (length * (p + 3)), 1)
+    for begin in range(0, len(groups), step):
+        yield Chunk(groups[begin : begin + step], length)
+
+
 def chunks(sizes: np.ndarray, wanted: np.ndarray, p: int) -> Iterator[Chunk]:
     """Share the wanted groups out over few lengths, in pieces of bounded memory.
 
@@ -103,6 +114,4 @@ def chunks(sizes: np.ndarray, wanted: np.ndarray, p: int) -> Iterator[Chunk]:
     for members, length in buckets:
         if len(members) * length * p > _WORTH_COMPILING:  # large enough to earn a closer fit
             length = int(sizes[members[0]] + -sizes[members[0]] % (length // 16))
-        step = max(_CHUNK_NUMBERS // (length * (p + 3)), 1)
-        for begin in range(0, len(members), step):
-            yield Chunk(members[begin : begin + step], length)
+        yield from _pieces(members, length, p)

@@ -9,7 +9,10 @@ import numpy as np
 from jax import Array
 
 from manyfit.core.data import Data, Fit
+from manyfit.core.names import snake_case
 from manyfit.core.value import Value
+
+SCENARIOS: dict[str, type["Scenario"]] = {}  # by the kinds that study files name
 
 
 class Draw(Value):
@@ -22,6 +25,15 @@ class Draw(Value):
 
 class Scenario(Value):
     """Subclasses supply ``draw``. A grid factor sets the field of the same name."""
+
+    def __init_subclass__(cls, abstract: bool = False) -> None:
+        super().__init_subclass__()
+        if not abstract:
+            cls.register()
+
+    @classmethod
+    def register(cls) -> None:
+        cls.register_as(snake_case(cls.__name__), SCENARIOS)
 
     def draw(self, key: Array, fixed_key: Array) -> Draw:
         """``key`` is this replication's. ``fixed_key`` is the same throughout the study."""

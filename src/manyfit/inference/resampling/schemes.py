@@ -118,7 +118,28 @@ class Pairs(Scheme):
 class Jackknife(Scheme):
     """Resample i leaves out row i, or in a large data set every thousandth row from there."""
 
+    whole: bool = False  # leave nothing out
+
+    def shares_design(self, estimator: Estimator) -> bool:
+        return estimator.drops_rows_by_weight
+
+    def _removing(self, fitted: Fitted) -> Resampler:
+        """Resamples have one shape, so rows past the last full thousand are never left out."""
+        data, row_at = fitted.work.data, _used_first(fitted)
+        n = len(data.y)
+        size = 0 if self.whole else max(n // MOST_JACKKNIFE_GROUPS, 1)
+        turn, group = jnp.divmod(jnp.arange(n), MOST_JACKKNIFE_GROUPS)
+
+        def draw(_: Array, number: Array) -> Data:
+            left_out = (group == number.astype(jnp.int32)) & (turn < size)
+            kept = row_at(jnp.flatnonzero(~left_out, size=n - size))
+            return jax.tree.map(lambda part: part[kept], data)
+
+        return draw
+
     def prepare(self, fitted: Fitted) -> Resampler:
+        if not fitted.estimator.drops_rows_by_weight:
+            return self._removing(fitted)
         group = _rank(fitted) % MOST_JACKKNIFE_GROUPS
         weights = fitted.rows.weigh(fitted.used)
         return lambda _, number: fitted.work.data.replace(

@@ -1,43 +1,32 @@
 """From a definition to a checked program for each cell. Nothing here compiles or draws."""
 
 import dataclasses
-import inspect
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from manyfit.batch.code.identity import Code, holds_code, is_users
 from manyfit.batch.layout import devices, divide_up, engine_settings, layout_for, power_of_two
-from manyfit.core.checks import check_choice, choose, nearest
+from manyfit.core.checks import check_choice
 from manyfit.core.value import cast
+from manyfit.estimators.function import ESTIMATOR_INPUTS, Call, FunctionEstimator, pop_model
+from manyfit.estimators.settings import construct, defaults_of, within
 from manyfit.scenarios.base import Scenario
-from manyfit.study.define import functions
+from manyfit.scenarios.function import SCENARIO_INPUTS, FunctionScenario
 from manyfit.study.define.cells import Cell
 from manyfit.study.define.definition import Definition, GridPoint, name_of
-from manyfit.study.define.functions import FunctionEstimator, FunctionScenario
-from manyfit.study.define.settings import (
-    construct,
-    describe,
-    digest,
-    fill,
-    hashable,
-    within,
-)
+from manyfit.study.define.settings import describe, digest, fill
 from manyfit.study.define.specs import Factors, as_table, class_and_settings
 from manyfit.study.define.stamps import programs
 from manyfit.study.define.tracing import Tracer
 from manyfit.study.measures.performance import parse_column
 from manyfit.study.measures.summary import GROUPS
-from manyfit.study.run.analysis import (
-    QUANTITIES,
-    Analysis,
-    BootstrapCoverage,
-    FunctionStatistic,
-    Rejection,
-)
+from manyfit.study.run.analysis import QUANTITIES, Analysis
 from manyfit.study.run.replication import Replication, Sampler
+from manyfit.study.run.statistics import STATISTIC_INPUTS, Statistic, built_in_statistic
 
 MOST_BYTES = 2**31  # that the fits of one data set may work on
 MOST_CHUNKS = 2_000_000
@@ -85,6 +74,8 @@ def key_from(*description: Any) -> np.ndarray:
 
 class Binder:
     def __init__(self, definition: Definition) -> None:
+        for cls in definition.imports:
+            cls.register()  # another study's file may since have taken its name
         self.definition, self.points = definition, definition.points()
         self._factors = Factors(self.points)
         self._tracer = Tracer(self._factors.varying)
@@ -173,13 +164,12 @@ class Binder:
             return Sampler(cast(scenario, np.float64), *keys)
 
         if "function" in table:
-            inputs = functions.SCENARIO_INPUTS
             call = self._tracer.call(
-                table, point, inputs, lambda call: source(FunctionScenario(call))
+                table, point, SCENARIO_INPUTS, lambda call: source(FunctionScenario(call))
             )
             return source(FunctionScenario(call)), describe(table)
         cls, settings = class_and_settings(table, "kind", "regression")
-        own = {f.name: f"${f.name}" for f in dataclasses.fields(cls) if f.name in point.values}
+        own = {name: f"${name}" for name in defaults_of(cls) if name in point.values}
         scenario = construct(cls, fill(settings | own, point.values))
         scenario.check()
         return source(scenario), describe(scenario)
@@ -192,11 +182,14 @@ class Binder:
 
         se, data = table.pop("se", None), self._tracer.probe(source).data
         if "function" in table:
-            inputs = functions.ESTIMATOR_INPUTS
-            call = self._tracer.call(
-                table, point, inputs, lambda c: task(Analysis(FunctionEstimator(c)))
-            )
-            analysis, described = Analysis(FunctionEstimator(call), se=se), describe(table)
+            described, model = describe(table), pop_model(table)
+
+            def analysis_of(call: Call, se: Any = None) -> Analysis:
+                settings = {"function": call, "ignores_weights": True} | model
+                return Analysis(construct(FunctionEstimator, settings), se=se)
+
+            call = self._tracer.call(table, point, ESTIMATOR_INPUTS, lambda c: task(analysis_of(c)))
+            analysis = analysis_of(call, se)
         else:
             cls, settings = class_and_settings(table, "method", name)
             estimator = construct(cls, fill(settings, point.values))
@@ -207,47 +200,29 @@ class Binder:
         if se is not None:
             described["se"] = describe(se)
 
-        statistics = {}
+        def task_with(label: str, call: Call) -> Replication:
+            return task(analysis.replace(statistics={label: Statistic(call)}))
+
+        statistics, level = {}, self.definition.level
         for label, spec in self.definition.statistics.items():
             with within(f"statistics.{label}"):
                 own = as_table(spec, "test", point)
-                chosen = own.pop("estimators", list(self.definition.estimators))
-                for each in (chosen := [chosen] if isinstance(chosen, str) else chosen):
-                    check_choice("estimator", each, self.definition.estimators)
-                if name in chosen:
-                    alone = lambda s, label=label: task(analysis.replace(statistics={label: s}))  # noqa: E731
-                    statistics[label] = self._statistic(own, point, alone)
-                    level = {} if "function" in own else {"level": self.definition.level}
-                    described.setdefault("statistics", {})[label] = describe(level | own)
-        analysis = analysis.replace(statistics=statistics or None)
+                if name not in self._chosen(own.pop("estimators", [*self.definition.estimators])):
+                    continue
+                if "function" in own:
+                    use = partial(task_with, label)
+                    statistic = Statistic(self._tracer.call(own, point, STATISTIC_INPUTS, use))
+                else:
+                    statistic, own = built_in_statistic(own, level), {"level": level} | own
+                statistics[label] = statistic
+                described.setdefault("statistics", {})[label] = describe(own)
+        analysis = analysis.replace(statistics=statistics)
         if se is not None or statistics or holds_code(analysis):
             self._tracer.probe(task(analysis))
         return cast(analysis, np.float64), described
 
-    def _statistic(
-        self, table: dict[str, Any], point: GridPoint, task: Callable[[Any], Any]
-    ) -> Any:
-        if "function" in table:
-            inputs = functions.STATISTIC_INPUTS
-            call = self._tracer.call(
-                table, point, inputs, lambda call: task(FunctionStatistic(call))
-            )
-            return FunctionStatistic(call)
-        from manyfit.inference.resampling.analyses import TESTS, bootstrap_interval
-
-        settings = {k: hashable(v) for k, v in ({"level": self.definition.level} | table).items()}
-        if "bootstrap" in settings:
-            settings["method"] = settings.pop("bootstrap")
-            _check_settings(settings, bootstrap_interval)
-            return BootstrapCoverage(tuple(settings.items()))
-        if "test" not in settings:
-            hint = max(nearest(key, ["function", "test", "bootstrap"]) for key in ["", *table])
-            raise ValueError(f"Give a function, a test or a bootstrap.{hint}")
-        test, level = settings.pop("test"), settings.pop("level")
-        _check_settings(settings, choose("test", test, TESTS))
-        return Rejection(test, level, tuple(settings.items()))
-
-
-def _check_settings(settings: Mapping[str, Any], function: Callable[..., Any]) -> None:
-    for name in settings:
-        check_choice("setting", name, list(inspect.signature(function).parameters)[1:])
+    def _chosen(self, estimators: str | list[str]) -> list[str]:
+        names = [estimators] if isinstance(estimators, str) else estimators
+        for name in names:
+            check_choice("estimator", name, self.definition.estimators)
+        return names

@@ -10,10 +10,14 @@ import numpy as np
 
 from manyfit.core.checks import check_choice, check_count, check_number
 from manyfit.core.text import printable
-from manyfit.scenarios.base import check_range
-from manyfit.study.define.settings import brief, describe, digest, hashable, mentions, within
+from manyfit.estimators.contract import Estimator
+from manyfit.estimators.settings import hashable, within
+from manyfit.families.base import Family
+from manyfit.scenarios.base import Scenario, check_range
+from manyfit.study.define.settings import brief, describe, digest, mentions
 from manyfit.study.measures.performance import parse_column
 
+NAMED = Estimator, Family, Scenario  # defining a subclass registers its name
 MOST_CELLS = 100_000
 MOST_REPLICATIONS = 10**12 - 1  # file names have twelve digits
 MOST_PER_CHUNK = 10**7
@@ -65,18 +69,19 @@ class Definition:
     title: str = ""
     notes: Sequence[str] = ()
     table: Sequence[str] = DEFAULT_TABLE
+    imports: Sequence[Any] = ()  # the user's classes that the study names
 
     def __post_init__(self) -> None:
         check_depth(vars(self))
         for name in ("replications", "seed", "chunk"):
-            object.__setattr__(self, name, hashable(getattr(self, name)))
+            object.__setattr__(self, name, hashable(vars(self)[name]))
         check_count("replications", self.replications, least=1, most=MOST_REPLICATIONS)
         check_count("seed", self.seed)
         check_count("chunk", self.chunk, least=1, words=[None], most=MOST_PER_CHUNK)
         check_range("level", self.level, 0.5, 1 - 1e-6)
         check_choice("alternative", self.alternative, ["two-sided", "greater", "less"])
         for name in ("estimators", "grid", "statistics"):
-            table = getattr(self, name)
+            table = vars(self)[name]
             if not (isinstance(table, Mapping) and all(isinstance(k, str) and k for k in table)):
                 raise ValueError(f"{name} must be a table (a dict) whose keys are names.")
         if not self.estimators:
@@ -84,9 +89,11 @@ class Definition:
         if not isinstance(self.title, str):
             raise ValueError(f"title must be text, not {self.title!r}.")
         for name, kind in ("notes", str), ("table", str), ("cells", Mapping):
-            items = getattr(self, name)
+            items = vars(self)[name]
             if not (isinstance(items, list | tuple) and all(isinstance(i, kind) for i in items)):
                 raise ValueError(f"{name} must be a list of {'text' if kind is str else 'tables'}.")
+        if not all(isinstance(cls, type) and issubclass(cls, NAMED) for cls in self.imports):
+            raise ValueError("imports must be a list of estimator, family and scenario classes.")
         with within("table"):
             for column in self.table:
                 parse_column(column, self.estimators)

@@ -1,47 +1,26 @@
-"""Settings as a study gives them: filled in from a cell, built into values, and described."""
+"""Settings as a study gives them: filled in from a cell, and described."""
 
-import dataclasses
 import hashlib
 import json
 import math
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from manyfit.core.checks import check_choice, choose
-from manyfit.core.names import snake_case
-from manyfit.core.text import printable
 from manyfit.core.value import Value
 from manyfit.estimators.contract import ESTIMATORS
+from manyfit.estimators.settings import REQUIRED, construct, defaults_of, hashable, is_key
+from manyfit.families.base import FAMILIES, FunctionFamily
 from manyfit.families.links import LINKS, Link
-from manyfit.scenarios.catalogue import KINDS
+from manyfit.scenarios.base import SCENARIOS
 from manyfit.scenarios.designs import DESIGNS
 from manyfit.scenarios.noise import CONTAMINATION, DISPERSIONS, ERRORS
 
 _MOST_LISTED = 2000  # a larger array is described by its digest
 _ABSENT = object()
-
-
-@contextmanager
-def within(place: str) -> Iterator[None]:
-    """Say where in the study a mistake lies."""
-    try:
-        yield
-    except ValueError as error:
-        raise ValueError(f"{printable(place)}: {error}") from error.__cause__
-
-
-def _fields(cls: Any) -> dict[str, dataclasses.Field]:
-    return {field.name: field for field in dataclasses.fields(cls)}
-
-
-def _default(field: dataclasses.Field) -> Any:
-    return (
-        field.default if field.default_factory is dataclasses.MISSING else field.default_factory()
-    )
+_KINDS: list[Any] = [SCENARIOS, FAMILIES, DESIGNS, ERRORS, DISPERSIONS, CONTAMINATION]
 
 
 def references(tree: Any) -> Iterator[str]:
@@ -72,66 +51,7 @@ def fill(tree: Any, values: Mapping[str, Any]) -> Any:
     return [fill(item, values) for item in tree]
 
 
-def construct(cls: Any, table: Mapping[str, Any]) -> Any:
-    """A value from a table of its settings, with its parts built too."""
-    fields = _fields(cls)
-    for name in table:
-        if not fields:
-            raise ValueError(f"{cls.__name__} takes no settings, but {name!r} was given.")
-        check_choice("setting", name, fields)
-    needed = [name for name, field in fields.items() if _default(field) is dataclasses.MISSING]
-    if missing := [name for name in needed if name not in table]:
-        raise ValueError(f"{cls.__name__} needs {' and '.join(missing)}.")
-    return cls(**{name: _setting(fields[name], value) for name, value in table.items()})
-
-
-def _setting(field: dataclasses.Field, value: Any) -> Any:
-    kinds = field.metadata.get("kinds")
-    if kinds and isinstance(value, Value):
-        return construct(type(value), vars(value))
-    if kinds and (isinstance(value, Mapping) or (isinstance(value, str) and value in kinds)):
-        table = {"kind": value} if isinstance(value, str) else dict(value)
-        with within(field.name):
-            if "kind" not in table and len(kinds) > 1:
-                raise ValueError(f"Give a kind: one of {', '.join(map(repr, kinds))}.")
-            return construct(choose("kind", table.pop("kind", next(iter(kinds))), kinds), table)
-    if field.type in (bool, "bool") and not isinstance(value, bool):
-        raise ValueError(f"{field.name} must be true or false, not {value!r}.")
-    with within(field.name):
-        return hashable(value) if "static" in field.metadata else numeric(value)
-
-
-def hashable(value: Any) -> Any:
-    """A setting that chooses code. A whole number is an integer, however it was written."""
-    if isinstance(value, np.ndarray | np.generic):
-        value = value.tolist()
-    if isinstance(value, list | tuple):
-        return tuple(map(hashable, value))
-    whole = isinstance(value, float) and value.is_integer() and abs(value) <= 2**53
-    return int(value) if whole else value
-
-
-def numeric(value: Any) -> Any:
-    """A list of numbers as one array, so that it is one argument of the compiled program."""
-    if isinstance(value, str):
-        return {"inf": math.inf, "-inf": -math.inf}.get(value, value)
-    if isinstance(value, np.generic):
-        return value.item()
-    if isinstance(value, list | tuple) and any(isinstance(item, Value) for item in value):
-        return value
-    if isinstance(value, list | tuple) or (hasattr(value, "__array__") and not _is_key(value)):
-        try:
-            return np.asarray(value)
-        except ValueError:
-            raise ValueError("The rows must all have the same length.") from None
-    return value
-
-
-def _is_key(value: Any) -> bool:
-    return str(getattr(value, "dtype", "")).startswith("key")
-
-
-def describe(item: Any, kinds: Mapping[str, type] | None = None) -> Any:
+def describe(item: Any) -> Any:
     """Plain JSON, in the form that a study file would give it. Defaults are left out."""
     if item is None or isinstance(item, str | bool):
         return item
@@ -143,7 +63,7 @@ def describe(item: Any, kinds: Mapping[str, type] | None = None) -> Any:
     if isinstance(item, list | tuple | range) and len(item) <= _MOST_LISTED:
         return [describe(value) for value in item]
     if isinstance(item, Value):
-        return _describe_value(item, kinds or {})
+        return _describe_value(item)
     if isinstance(item, partial):
         return {
             "function": describe(item.func),
@@ -151,7 +71,7 @@ def describe(item: Any, kinds: Mapping[str, type] | None = None) -> Any:
         }
     if callable(item):
         return {"code": getattr(item, "__name__", type(item).__name__)}
-    array = np.asarray(str(item) if _is_key(item) else item)
+    array = np.asarray(str(item) if is_key(item) else item)
     if array.ndim == 0 and array.dtype == object:
         raise ValueError(f"A study cannot record the setting {item!r}: use numbers or text.")
     if array.size <= _MOST_LISTED:
@@ -160,30 +80,26 @@ def describe(item: Any, kinds: Mapping[str, type] | None = None) -> Any:
     return {"shape": list(array.shape), "sha256": hashlib.sha256(content).hexdigest()}
 
 
-def _describe_value(value: Value, kinds: Mapping[str, type]) -> Any:
-    cls = type(value)
+def _describe_value(value: Value) -> Any:
     if isinstance(value, Link) and LINKS.get(value.name) is value:
         return value.name
-    place = f"{cls.__module__}:{cls.__name__}"
-    heads = [
-        *(
-            {"kind": name}
-            for table in (kinds, DESIGNS, ERRORS, DISPERSIONS, CONTAMINATION)
-            for name, kind in table.items()
-            if kind is cls
-        ),
-        *({"kind": name} for name, at in KINDS.items() if place == f"manyfit.scenarios.{at}"),
-        *[{"method": snake_case(cls.__name__)}]
-        * (cls in ESTIMATORS.values() and cls.is_built_in()),
-        {"code": cls.__name__},
-    ]
-    settings = {}
-    for name, field in _fields(cls).items():
-        parts, default = field.metadata.get("kinds"), _default(field)
-        given = describe(getattr(value, name), parts)
-        if default is dataclasses.MISSING or given != describe(default, parts):
-            settings[name] = given
-    return heads[0] | settings
+    described = _heading(type(value))
+    for name, default in defaults_of(type(value)).items():
+        given = describe(vars(value)[name])
+        if default is REQUIRED or given != describe(default):
+            described[name] = given
+    return described
+
+
+def _heading(cls: type[Value]) -> dict[str, Any]:
+    """One of ours by the name that a file gives it, and any other class as the user's code."""
+    tables = {"method": [ESTIMATORS], "kind": _KINDS} if cls.is_built_in() else {}
+    for key, registries in tables.items():
+        for registry in registries:
+            for name, registered in registry.items():
+                if registered is cls:
+                    return {key: name}
+    return {"code": "Family" if cls is FunctionFamily else cls.__name__}  # as the user calls it
 
 
 def mentions(description: Any, key: str) -> bool:

@@ -1,6 +1,5 @@
 """How a study's scenario, estimators and statistics draw on the factors of its grid."""
 
-import dataclasses
 from collections import defaultdict
 from collections.abc import Mapping
 from difflib import get_close_matches
@@ -8,14 +7,13 @@ from functools import cached_property
 from numbers import Real
 from typing import Any
 
-from manyfit.core.checks import check_choice, nearest
+from manyfit.core.checks import check_choice, choose, nearest
 from manyfit.estimators.catalogue import method_class
 from manyfit.estimators.contract import Estimator
-from manyfit.scenarios.base import Scenario
-from manyfit.scenarios.catalogue import scenario_class
+from manyfit.estimators.settings import defaults_of, within
+from manyfit.scenarios.base import SCENARIOS, Scenario
 from manyfit.study.define.definition import Definition, GridPoint
-from manyfit.study.define.functions import parameters
-from manyfit.study.define.settings import describe, fill, references, within
+from manyfit.study.define.settings import describe, fill, references
 
 
 def as_table(spec: Any, head: str, point: GridPoint) -> dict[str, Any]:
@@ -25,22 +23,26 @@ def as_table(spec: Any, head: str, point: GridPoint) -> dict[str, Any]:
     if isinstance(spec, type):
         raise ValueError(f"Give {spec.__name__}(...), not the class itself.")
     if not isinstance(spec, Mapping):
-        spec = {"function" if callable(spec) else head: spec}
+        spec = {head: spec}
+    if callable(spec.get(head)) and not isinstance(spec[head], type):
+        spec = {"function" if key == head else key: value for key, value in spec.items()}
     # An object's own settings are filled in later, when the grid has added to them.
     given = {head: spec[head]} if isinstance(spec.get(head), Scenario | Estimator) else {}
     return given | fill({k: v for k, v in spec.items() if k not in given}, point.values)
 
 
 def class_and_settings(table: dict[str, Any], head: str, default: str) -> tuple[Any, Any]:
-    base, find = (Scenario, scenario_class) if head == "kind" else (Estimator, method_class)
     for key in () if head in table else table:
         if get_close_matches(key, [head, "function"], cutoff=0.8):
             check_choice("key", key, [head, "function"])
     settings = dict(table)
     chosen = settings.pop(head, default)
+    base = Scenario if head == "kind" else Estimator
     if isinstance(chosen, base):
         return type(chosen), vars(chosen) | settings
-    return find(chosen), settings
+    if isinstance(chosen, type) and issubclass(chosen, base):
+        return chosen, settings
+    return choose("kind", chosen, SCENARIOS) if head == "kind" else method_class(chosen), settings
 
 
 def _levels(point: GridPoint, factor: str) -> list[Any]:
@@ -70,9 +72,9 @@ class Factors:
             with within("scenario"):
                 if "function" not in (table := as_table(study.scenario, "kind", point)):
                     cls = class_and_settings(table, "kind", "regression")[0]
-                    used.update(field.name for field in dataclasses.fields(cls))
-            for table in (as_table(spec, "kind", point) for spec in specs):
-                used.update(parameters(table["function"]) if "function" in table else ())
+                    used.update(defaults_of(cls))
+            for table in (as_table(spec, "method", point) for spec in specs):
+                used.update(defaults_of(table["function"]) if "function" in table else ())
         for name in self._names:
             if name not in used:
                 raise ValueError(

@@ -10,10 +10,10 @@ from manyfit.batch.code.frozen import FROZEN, seeds_a_generator
 from manyfit.batch.code.identity import Code, holds_code, traced, users_code
 from manyfit.batch.code.source import source_digest
 from manyfit.batch.layout import engine_settings
+from manyfit.estimators.function import Call
+from manyfit.estimators.settings import defaults_of
 from manyfit.solve.passes import Solver
-from manyfit.study.define import functions
 from manyfit.study.define.definition import GridPoint
-from manyfit.study.define.functions import Call
 from manyfit.study.define.settings import fill
 from manyfit.study.define.stamps import Stamp, stamp
 from manyfit.study.run.replication import Replication, Sampler
@@ -63,7 +63,7 @@ class Tracer:
             self.probe(use(Call.of(table, values, inputs, [])))
             traced: list[str] = []
             self._traced[function] = traced
-            for name in functions.parameters(function):
+            for name in defaults_of(function):
                 if (name in self.varying or name in table) and works([*traced, name]):
                     traced.append(name)
         return Call.of(table, values, inputs, self._traced[function])

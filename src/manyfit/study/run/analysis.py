@@ -1,7 +1,7 @@
 """What one estimator records in one replication."""
 
 import zlib
-from collections.abc import Mapping
+from dataclasses import field
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -9,76 +9,17 @@ from jax import Array
 
 from manyfit.core.data import Fit
 from manyfit.core.status import Status, first
-from manyfit.core.value import Value, static
+from manyfit.core.value import Value
 from manyfit.estimators.contract import Estimator
+from manyfit.estimators.fitted import Fitted
 from manyfit.numerics.elementary import divide
 from manyfit.numerics.samplers import subkey
 from manyfit.numerics.sums import total
 from manyfit.scenarios.base import Draw, Scenario
 from manyfit.solve.workspace import Workspace
-from manyfit.study.define.functions import Call
+from manyfit.study.run.statistics import Statistic
 
 QUANTITIES = ("dispersion", "iterations", "residual_mean_square")  # which every fit records
-
-
-class Statistic(Value):
-    """Numbers worked out from each fit. ``fitted`` is an ``inference.Fitted``."""
-
-    def __call__(self, fitted: Any, draw: Draw, key: Array) -> Any:
-        raise NotImplementedError
-
-    @property
-    def refits(self) -> bool:
-        """Whether it fits resamples, which takes more memory."""
-        return False
-
-
-class FunctionStatistic(Statistic):
-    call: Call
-
-    def __call__(self, fitted: Any, draw: Draw, key: Array) -> Any:
-        data = draw.data
-        parts = {"fit": fitted.fit, "estimator": fitted.estimator, "fitted": fitted}
-        return self.call(**parts, data=data, x=data.x, y=data.y, truth=draw.truth, key=key)
-
-
-class Rejection(Statistic):
-    """Whether a test rejects, and its p-value."""
-
-    test: str
-    level: float = static()
-    settings: tuple[tuple[str, Any], ...] = static()
-
-    @property
-    def refits(self) -> bool:
-        return self.test in ("ks", "chi_square", "permutation")
-
-    def __call__(self, fitted: Any, draw: Draw, key: Array) -> Any:
-        from manyfit.inference.resampling.analyses import TESTS
-
-        p_value = TESTS[self.test](fitted, **dict(self.settings)).p_value
-        # A resampling test's p-value can equal 1 - level, which rounding must not decide.
-        rejected = jnp.where(jnp.isnan(p_value), jnp.nan, p_value <= round(1 - self.level, 12))
-        return {"": rejected, "p_value": p_value}
-
-
-class BootstrapCoverage(Statistic):
-    """Whether each bootstrap interval covers the truth, its width, and the failed resamples."""
-
-    settings: tuple[tuple[str, Any], ...] = static()
-
-    @property
-    def refits(self) -> bool:
-        return True
-
-    def __call__(self, fitted: Any, draw: Draw, key: Array) -> Any:
-        from manyfit.inference.resampling.analyses import bootstrap_interval
-
-        found = bootstrap_interval(fitted, **dict(self.settings))
-        width = found.upper - found.lower
-        inside = (found.lower <= draw.truth) & (draw.truth <= found.upper)
-        covered = jnp.where(jnp.isnan(width), jnp.nan, inside)
-        return {"covered": covered, "width": width, "failed": found.failed}
 
 
 class Outcome(NamedTuple):
@@ -94,10 +35,10 @@ class Analysis(Value):
     estimator: Estimator
     groups: Any = None  # the estimator's own labels, if they are not the scenario's
     se: str | None = None
-    statistics: Any = None
+    statistics: dict[str, Statistic] = field(default_factory=dict)
 
     def workload(self, n: int, p: int) -> int:
-        if not any(statistic.refits for statistic in (self.statistics or {}).values()):
+        if not any(statistic.refits for statistic in self.statistics.values()):
             return self.estimator.workload(n, p)
         from manyfit.inference.resampling.analyses import working_numbers
 
@@ -115,18 +56,16 @@ class Analysis(Value):
             )
 
         statuses, found = [fit.status], scenario.statistics(draw, fit)
-        if self.se or self.statistics:
-            from manyfit.inference import Fitted, standard_errors
+        if self.se:
+            from manyfit.inference import standard_errors
 
-            if self.se:
-                fitted = Fitted(estimator, work, fit)
-                fit = fit.replace(se=standard_errors(fitted, self.se))
-                statuses.append(fitted.status)
-            for name, statistic in (self.statistics or {}).items():
-                own = subkey(key, 1 + zlib.crc32(name.encode()))
-                fitted = Fitted(estimator, work, fit, own)
-                found = found | _named(name, statistic(fitted, draw, own))
-                statuses.append(fitted.status)
+            fitted = Fitted(estimator, work, fit)
+            fit = fit.replace(se=standard_errors(fitted, self.se))
+            statuses.append(fitted.status)
+        for name, statistic in self.statistics.items():
+            fitted = Fitted(estimator, work, fit, subkey(key, 1 + zlib.crc32(name.encode())))
+            found = found | statistic(name, fitted, draw)
+            statuses.append(fitted.status)
 
         quantities = {name: value for name, value in fit.extra.items() if value.ndim == 0}
         quantities |= {"iterations": fit.iterations, "dispersion": fit.dispersion}
@@ -153,17 +92,3 @@ def _residual_mean_square(estimator: Estimator, work: Workspace, fit: Fit) -> Ar
     mean = estimator.mean(rows.plus_offset(work.design.predict(fit.coef)), fit)
     squares = divide((rows.y - mean) ** 2, family.variance(mean))
     return total(rows.mask(rows.weigh(squares))) / fit.df_resid
-
-
-def _named(name: str, result: Any) -> dict[str, Array]:
-    """Whatever a statistic returned, as single numbers: ``name``, ``name.part``, ``name[0]``."""
-    result = result._asdict() if hasattr(result, "_asdict") else result
-    if isinstance(result, Mapping):
-        parts = (_named(f"{name}.{key}" if key else name, item) for key, item in result.items())
-        return {term: value for part in parts for term, value in part.items()}
-    if result is None:
-        return {}
-    values = jnp.asarray(result, float)
-    if values.ndim == 0:
-        return {name: values}
-    return {f"{name}[{j}]": value for j, value in enumerate(values.ravel())}

@@ -4,13 +4,13 @@ import pickle
 import uuid
 from collections.abc import Iterator
 from concurrent.futures import CancelledError
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import lru_cache
 from importlib.metadata import version
 from typing import Any
 
+from manyfit.estimators.settings import within
 from manyfit.study.define.binding import Setup
-from manyfit.study.define.settings import within
 from manyfit.study.define.stamps import programs
 from manyfit.study.measures.summary import WaldRule
 from manyfit.study.run.jobs import Done, Job, in_window, perform
@@ -25,16 +25,19 @@ _REMEDY = (
 @contextmanager
 def connected(client: Any) -> Iterator[Any]:
     """``client`` is a Dask client, a scheduler's address, or None."""
-    if not isinstance(client, str):
-        if client is not None and not hasattr(client, "nthreads"):
-            raise ValueError(f"client must be a Dask Client or an address, not {client!r}.")
-        yield client
+    if client is None:
+        yield None
         return
     try:
         from distributed import Client
     except ImportError:
         raise ValueError("A scheduler needs Dask: pip install distributed.") from None
-    with Client(client, set_as_default=False) as own:
+    if not isinstance(client, str | Client):
+        raise ValueError(f"client must be a Dask Client or an address, not {client!r}.")
+    opened = (
+        Client(client, set_as_default=False) if isinstance(client, str) else nullcontext(client)
+    )
+    with opened as own:
         yield own
 
 

@@ -1,0 +1,153 @@
+"""A plain function as an estimator."""
+
+from collections.abc import Callable, Collection, Mapping
+from numbers import Real
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from manyfit.core.checks import Unavailable, check_choice, nearest
+from manyfit.core.data import Fit
+from manyfit.core.status import Status, first, when
+from manyfit.core.value import Value, static
+from manyfit.estimators.contract import Estimator
+from manyfit.estimators.settings import REQUIRED, defaults_of, hashable, numeric
+from manyfit.families.base import Family
+from manyfit.families.links import Link
+from manyfit.families.model import Model
+from manyfit.numerics.keys import key_of
+from manyfit.solve.workspace import Workspace
+
+ESTIMATOR_INPUTS = ("data", "x", "y", "key")
+
+
+class Call(Value):
+    """A function whose parameters are filled by name."""
+
+    function: Callable[..., Any] = static()
+    inputs: tuple[str, ...] = static()  # what it takes from each data set
+    fixed: tuple[tuple[str, Any], ...] = static()
+    traced: dict[str, Any]
+
+    @staticmethod
+    def of(
+        table: Mapping[str, Any],
+        factors: Mapping[str, Any],
+        inputs: Collection[str],
+        traced: Collection[str] = (),
+    ) -> "Call":
+        """``table`` has the function and its settings. Of single numbers, only ``traced`` are."""
+        settings = dict(table)
+        function = settings.pop("function")
+        wanted = defaults_of(function)
+        for name in settings:
+            check_choice("setting", name, wanted)
+        settings |= {name: factors[name] for name in wanted if name in factors.keys() - {*inputs}}
+        for name, default in wanted.items():
+            if name not in (*settings, *inputs) and default is REQUIRED:
+                raise ValueError(
+                    f"Nothing supplies the function's parameter {name!r}."
+                    f"{nearest(name, [*inputs, *factors])} It can take {', '.join(inputs)}, "
+                    "and any factor of a study's grid."
+                )
+        fixed, free = {}, {}
+        for name, value in settings.items():
+            value = numeric(value)
+            if _chooses_code(value) or (isinstance(value, Real) and name not in traced):
+                fixed[name] = hashable(value)
+            else:
+                free[name] = value
+        taken = tuple(name for name in wanted if name in inputs and name not in settings)
+        return Call(function, taken, tuple(fixed.items()), free)
+
+    def __call__(self, **inputs: Any) -> Any:
+        taken = {name: inputs[name] for name in self.inputs}
+        return self.function(**taken, **dict(self.fixed), **self.traced)
+
+
+def _chooses_code(value: Any) -> bool:
+    if isinstance(value, np.ndarray):
+        return value.dtype.kind not in "biuf"
+    if isinstance(value, list | tuple):
+        return any(map(_chooses_code, value))
+    return isinstance(value, str | bool) or (callable(value) and not isinstance(value, Value))
+
+
+class FunctionEstimator(Estimator, abstract=True):
+    """A JAX function of ``x`` and ``y``, or of ``data``, that returns coef, (coef, se) or a Fit.
+
+    ``family`` and ``link`` say what model the coefficients belong to, which gives predictions,
+    residuals and simulated responses. A function that draws can also take ``key``.
+    """
+
+    function: Callable[..., Any]
+    family: str | Family | None = None
+    link: str | Link | None = None
+    key: Any = None
+    ignores_weights: bool = False  # and offsets, on purpose, so that they are no mistake
+
+    needs_full_rank = False
+    drops_rows_by_weight = False
+    spare_rows = 0
+
+    @property
+    def _call(self) -> Call:
+        if isinstance(self.function, Call):
+            return self.function
+        return Call.of({"function": self.function}, {}, ESTIMATOR_INPUTS)
+
+    @property
+    def model(self) -> Model | None:
+        if self.family is None and self.link is not None:
+            raise ValueError("A link needs a family.")
+        return None if self.family is None else Model.named(self.family, self.link)
+
+    def check(self, n: int, p: int) -> None:
+        """Any shape will do: the function may well be meant for p > n."""
+        _ = self._call, self.model  # these raise for an unknown parameter, family or link
+
+    def solve(self, work: Workspace) -> Fit:
+        data, call = work.data, self._call
+        weighted = data.weights is not None or data.offset is not None
+        if weighted and "data" not in call.inputs and not self.ignores_weights:
+            raise ValueError(
+                "The function would not see the weights or the offset. Give it a parameter called "
+                "data, and read data.weights and data.offset."
+            )
+        fit = call(data=data, x=data.x, y=data.y, key=key_of() if self.key is None else self.key)
+        if isinstance(fit, tuple) and len(fit) == 2:
+            fit = Fit(*fit)
+        elif isinstance(fit, Array | np.ndarray):
+            fit = Fit(jnp.asarray(fit))
+        elif not isinstance(fit, Fit):
+            raise ValueError("The function must return coef, (coef, se) or a Fit.")
+        coef = jnp.asarray(fit.coef, data.y.dtype)
+        if coef.ndim != 1:
+            raise ValueError(f"The function must return a vector, not coef of shape {coef.shape}.")
+        # A careful pass would only run the same function again.
+        broken = when(~jnp.isfinite(coef).all(), Status.NOT_CONVERGED)
+        return fit.replace(coef=coef, status=first(fit.status, broken))
+
+    def lacks(self, what: str, remedy: str = "") -> Unavailable:
+        if what == "model":
+            remedy = 'Declare one: extend.FunctionEstimator(function, family="gaussian").'
+        return Unavailable(f"A plain function declares no {what}. {remedy}".strip())
+
+
+def pop_model(table: dict[str, Any]) -> dict[str, Any]:
+    """Take ``family`` and ``link`` out of a function's table, unless it takes them itself."""
+    declared = {"family", "link"} - defaults_of(table["function"]).keys()
+    return {name: table.pop(name) for name in declared & table.keys()}
+
+
+def as_estimator(given: Any) -> Estimator:
+    if isinstance(given, Estimator):
+        return given
+    if isinstance(given, type) or not callable(given):
+        hint = f"{given.__name__}(...)" if isinstance(given, type) else 'IWLS("gamma")'
+        raise TypeError(
+            f"estimator must be an estimator such as {hint}, or a function, not {given!r}."
+        )
+    return FunctionEstimator(given)

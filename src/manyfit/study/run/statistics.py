@@ -1,0 +1,83 @@
+"""Numbers worked out from each fit. Ours and the user's are alike: functions, called by name."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array
+
+from manyfit.core.checks import choose, nearest
+from manyfit.core.value import Value
+from manyfit.estimators.fitted import Fitted
+from manyfit.estimators.function import Call
+from manyfit.estimators.settings import check_settings, defaults_of, hashable
+from manyfit.scenarios.base import Draw
+
+STATISTIC_INPUTS = ("fit", "data", "x", "y", "truth", "estimator", "fitted", "key")
+_REFITTING_TESTS = ("ks", "chi_square", "permutation")
+
+
+class Statistic(Value):
+    call: Call
+    refits: bool = False  # resamples, which takes more memory
+
+    def __call__(self, name: str, fitted: Fitted, draw: Draw) -> dict[str, Array]:
+        of_fit = {"fit": fitted.fit, "estimator": fitted.estimator, "key": fitted.key}
+        of_data = {"data": draw.data, "x": draw.data.x, "y": draw.data.y, "truth": draw.truth}
+        return _named(name, self.call(fitted=fitted, **of_fit, **of_data))
+
+
+def built_in_statistic(table: Mapping[str, Any], level: float) -> Statistic:
+    """From a table that names a test or a bootstrap."""
+    from manyfit.inference.resampling.analyses import TESTS, bootstrap_interval
+
+    settings = {name: hashable(value) for name, value in {"level": level, **table}.items()}
+    if "bootstrap" in settings:
+        settings["method"] = settings.pop("bootstrap")
+        check_settings("The bootstrap", [*settings, "fitted"], defaults_of(bootstrap_interval))
+        call = Call(_coverage, ("fitted", "truth"), tuple(settings.items()), {})
+        return Statistic(call, refits=True)
+    if "test" not in settings:
+        hint = max(nearest(key, ["function", "test", "bootstrap"]) for key in ["", *table])
+        raise ValueError(f"Give a function, a test or a bootstrap.{hint}")
+    test = choose("test", settings["test"], TESTS)
+    check_settings("The test", {"fitted", *settings} - {"test", "level"}, defaults_of(test))
+    call = Call(_rejection, ("fitted",), tuple(settings.items()), {})
+    return Statistic(call, refits=settings["test"] in _REFITTING_TESTS)
+
+
+def _rejection(fitted: Fitted, test: str, level: float, **settings: Any) -> dict[str, Array]:
+    """Whether a test rejects, and its p-value."""
+    from manyfit.inference.resampling.analyses import TESTS
+
+    p_value = TESTS[test](fitted, **settings).p_value
+    # A resampling test's p-value can equal 1 - level, which rounding must not decide.
+    rejected = jnp.where(jnp.isnan(p_value), jnp.nan, p_value <= round(1 - level, 12))
+    return {"": rejected, "p_value": p_value}
+
+
+def _coverage(fitted: Fitted, truth: Array, **settings: Any) -> dict[str, Array]:
+    """Whether each bootstrap interval covers the truth, its width, and the failed resamples."""
+    from manyfit.inference.resampling.analyses import bootstrap_interval
+
+    found = bootstrap_interval(fitted, **settings)
+    width = found.upper - found.lower
+    inside = (found.lower <= truth) & (truth <= found.upper)
+    covered = jnp.where(jnp.isnan(width), jnp.nan, inside)
+    return {"covered": covered, "width": width, "failed": found.failed}
+
+
+def _named(name: str, result: Any) -> dict[str, Array]:
+    """Whatever a statistic returned, as single numbers: ``name``, ``name.part``, ``name[0]``."""
+    match result:
+        case None:
+            return {}
+        case tuple(_fields=fields):
+            return _named(name, dict(zip(fields, result, strict=True)))
+        case Mapping():
+            parts = (_named(f"{name}.{key}" if key else name, item) for key, item in result.items())
+            return {term: value for part in parts for term, value in part.items()}
+    values = jnp.asarray(result, float)
+    if values.ndim == 0:
+        return {name: values}
+    return {f"{name}[{j}]": value for j, value in enumerate(values.ravel())}
