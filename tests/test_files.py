@@ -129,6 +129,8 @@ def test_same_numbers(read, name):
         ("site,dose,y\na,1,5,7\nb,2,5,8\n", "Line 2 .* has 4 field"),
         ("dose\ty\tsite\n1.5\t3\ta\tnote\n2.5\t4\tb\tnote\n", "Line 2 .* has 4 field"),
         ("site dose y\nnorth 1 2\nsouth 3\nsouth 4 5\n", "Line 3 .* has 2 field"),
+        ("dose\ty\tsite\na\t1\t2\t\nb\t3\t4\t\n", "a row name or the column 'dose'"),
+        ("dose,y,site\n7,1,2,\n2,3,4,\n", "a row name or the column 'dose'"),
         (CLEAN.replace("1.5", "1,5"), "Line 2 .* has 5 field"),
         (CLEAN + "Source: a survey\n", "Line 6 .* has 1 field"),
         (CLEAN.replace("y\n", "y\n,mg,,kg\n"), "line 2 has 'kg'"),
@@ -246,6 +248,26 @@ def test_data_that_only_sound_like_summaries_are_read(read, seed):
     table.index = ["Max", "BP", "Total", "SD", "", "Mean", "N", "All", "b", "c", "d", "Total Gym"]
     table["rating"] = [*rng.choice(["poor", "average", "good"], 10), "average", "average"]
     assert_array_equal(numbers(read(table.to_csv(), "y ~ x - 1")), table[["y", "x"]])
+
+
+@pytest.mark.parametrize("place", [0, 30])
+def test_a_lone_total_is_data_unless_its_numbers_could_be_totals(read, place):
+    table = sales(30).assign(staff=np.arange(10, 40))
+    firm = inserted(table, place, "Total", [1.5 * table.x.max(), table.y.min(), 25])
+    assert_array_equal(numbers(read(firm.to_csv(), "y ~ x - 1")), firm[["y", "x"]])
+    pooled = np.average(table, 0, table.staff)
+    for values in (3 * table.sum(), pooled, [*table.max()[:2], table.staff.sum()]):
+        with pytest.raises(ValueError, match=f"line {place + 2}, seems to hold totals"):
+            read(inserted(table, place, "Total", values).to_csv(), "y ~ x")
+
+
+def test_a_column_is_numbers_under_its_methods_and_keeps_its_gaps_as_a_factor(read):
+    text = "x,k,y\n$1.25,1,1\n$1.250,.,2\n.,2,3\n$3.75,2,4\n"
+    found = numbers(read(text, "y ~ 0 + x.round() + x.cumsum()"))
+    assert found.tolist() == [[1, 1, 1.25], [2, 1, 2.5], [4, 4, 6.25]]
+    frame = read(text, "y ~ C(k)")
+    assert (frame.encoder.terms, frame.dropped) == (("Intercept", "C(k)[T.2]"), 1)
+    assert read(text.replace(",.,", ",None,"), "y ~ C(k)").dropped == 0
 
 
 DAYS = pd.to_datetime(["2024-03-01", "2024-01-31", None, "1955-12-05"])

@@ -73,6 +73,8 @@ GAPPY_TERMS = {
     "x.where(z < 1)": lambda d: d.x.where(d.z < 1),
     "f.shift(1)": lambda d: flag(d.f == "v", d.f).shift(1),
     "C(f.shift(1))": lambda d: flag(d.f == "v", d.f).shift(1),
+    "g.map({'a': 1, 'b': 5, 'c': 6})": lambda d: d.g.map({"a": 1, "b": 5, "c": 6}),
+    "f.replace('v', 'w')": lambda d: flag(d.f == "v", d.f),
     "f.str.startswith('v')": lambda d: flag(d.f == "v", d.f),
 }
 
@@ -116,6 +118,14 @@ def test_integers_of_any_type_give_true_differences_and_sums():
         data = with_response(pl.DataFrame({"k": pl.Series([200, 100, 101, None], dtype=dtype)}))
         found = evaluated("y ~ 0 + k.diff() + np.cumsum(k.shift(1))", data)[1]
         assert_allclose(found, [[-100, 200], [1, 300]])
+        for term, column in {
+            "k.clip(upper=100.5)": [100.5, 100, 100.5],
+            "k.where(k > 100, 0.5)": [200, 0.5, 101],
+            "k.replace(100, 0.5)": [200, 0.5, 101],
+            "I(k.shift(1).fillna(0.5))": [0.5, 200, 100, 101],
+            "k.pow(2)": [40_000, 10_000, 10_201],
+        }.items():
+            assert_allclose(evaluated(f"y ~ {term}", data)[1][:, 1], column, err_msg=term)
 
 
 def test_prediction_fills_gaps_but_refuses_to_borrow_from_other_rows(df):
@@ -126,6 +136,21 @@ def test_prediction_fills_gaps_but_refuses_to_borrow_from_other_rows(df):
     for term in ("x.shift(1)", "np.cumsum(x)", "x.fillna(x.mean())"):
         with pytest.raises(ValueError, match="depends on the other rows"):
             evaluated(f"y ~ {term}", df)[0].encoder({"x": [1.0]})
+
+
+@pytest.mark.parametrize(
+    ("term", "new"),
+    [
+        ("x.fillna(x.mean())", [np.nan, 100, 200]),
+        ("x.clip(upper=x.mean() + 3 * x.std())", [1000.0]),
+        ("x.interpolate()", [1, np.nan, 200]),
+    ],
+)
+def test_a_term_that_left_the_fitted_rows_alone_does_not_borrow_from_new_ones(df, term, new):
+    frame, x = evaluated(f"y ~ 0 + {term}", df)
+    assert_allclose(x[:, 0], df.x)
+    with pytest.raises(ValueError, match="depends on the other rows"):
+        frame.encoder({"x": new})
 
 
 DATES = [dt.date(2024, 2, 27), dt.date(2024, 3, 1), None, dt.date(1969, 12, 31)]
@@ -189,6 +214,7 @@ def test_durations_and_arithmetic_on_dates(df):
         "I(end - dt.date(2024, 1, 2))": days - 1,
         "I((end - start).dt.days)": np.floor(days),
         "I(stay / np.timedelta64(1, 'h'))": 24 * days,
+        "I(end.dt.year ** 3)": np.full(N, 2024**3),
         "I(end > '2024-01-10')": days > 9,
     }
     for data in (df, pl.from_pandas(df), df.astype({"stay": object})):
@@ -200,7 +226,15 @@ def test_durations_and_arithmetic_on_dates(df):
     assert evaluated("y ~ C(end)", df[1:4:2])[0].encoder.terms[1] == "C(end)[T.2024-01-03]"
 
 
-@pytest.mark.parametrize("text", [["01/03/2024", "08/03/2024"], ["2024-02-28", "2024-02-30"]])
+@pytest.mark.parametrize(
+    "text",
+    [
+        ["01/03/2024", "08/03/2024"],
+        ["2024-02-28", "2024-02-30"],
+        ["1 Mar 2024", "8 Mar 2024"],
+        ["March 1, 2024", "March 8, 2024"],
+    ],
+)
 def test_text_that_is_not_surely_a_date_is_refused(df, text):
     with pytest.raises(ValueError, match="seems to hold dates"):
         evaluated("y ~ t", df.assign(t=np.resize(text, N)))
@@ -217,6 +251,7 @@ def test_new_rows_take_the_fitted_categories_and_types(df):
     order = ["low", "mid", "high"]
     df = df.assign(grade=pd.Categorical(np.resize(order, N), order, ordered=True), ok=df.z > 0)
     encoder = evaluated("y ~ I(grade >= 'mid') + grade.cat.codes + I(~ok)", df)[0].encoder
+    assert_allclose(evaluated("y ~ log1p(grade.cat.codes)", df)[1][:3, 1], np.log([1, 2, 3]))
     labels = ["high", "low"]
     for grade in (labels, pd.Categorical(labels), pd.Categorical(labels, labels, ordered=True)):
         assert_allclose(encoder({"grade": grade, "ok": [1, 0]})[0], [[1, 1, 2, 0], [1, 0, 0, 1]])

@@ -90,11 +90,7 @@ class Encoder:
         variables = [*self.variables, *(self.offsets or [])]
         for variable in variables:
             if not variable.portable:
-                raise ValueError(
-                    f"{variable.expression.text} depends on the other rows, so new data would "
-                    "change its meaning. Make it a column, or use center(), standardize() or "
-                    "minmax(), which keep their constants."
-                )
+                raise variable.dependence()
         wanted = dict.fromkeys(key for variable in variables for key in variable.expression.columns)
         source = as_source(data, " ".join(name for name, _ in wanted))
         _check_design(source.size, len(self.columns), copies=2)

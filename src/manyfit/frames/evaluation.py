@@ -5,7 +5,8 @@ number, which must fail the fit and not drop the row. So each value has a mask o
 """
 
 import datetime
-from typing import Any
+import re
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -14,21 +15,31 @@ from manyfit.frames.dtypes import decoded, in_days, is_time, narrowed
 from manyfit.frames.expressions import Expression, Operation
 from manyfit.frames.transforms import FUNCTIONS, Memory
 
+# Text is held as a categorical, which would refuse a new label and make levels of new numbers.
+_RELABELS = re.compile(r"\w+\.(map|apply|replace)\(")
 
-def evaluate(
-    expression: Expression, columns: list[pd.Series], memory: Memory
-) -> tuple[Any, np.ndarray | None]:
-    """The value, and which rows are missing, if any. A rowwise expression takes complete rows.
+
+class Evaluation(NamedTuple):
+    value: Any
+    missing: np.ndarray | None = None
+    summarises: bool = False  # whether a step made one number of many rows, as x.mean() does
+
+
+def evaluate(expression: Expression, columns: list[pd.Series], memory: Memory) -> Evaluation:
+    """A rowwise expression takes complete rows.
 
     ``memory.constants`` has an entry for each step that learns, and gains those that it lacks.
     """
     if not expression.steps:
-        return columns[0], None
+        return Evaluation(columns[0])
     run = _Run({**FUNCTIONS, **expression.borrowed}, len(columns[0]), memory)
     gapless = expression.rowwise
     for i, column in enumerate(columns):
         name, gaps = f"_{i}", None if gapless else column.isna().to_numpy()
-        run.store(name, column if name in expression.as_stored else _for_arithmetic(column), gaps)
+        verbatim = expression.columns[i][1]
+        if name not in expression.as_stored or (column.dtype.kind in "iu" and not verbatim):
+            column = _for_arithmetic(column)
+        run.store(name, column, gaps)
     try:
         with np.errstate(all="ignore"):  # a value outside a domain becomes a status
             for step in expression.steps:
@@ -37,14 +48,18 @@ def evaluate(
         reason = str(error).rstrip(".")
         hint = " A power is written **, not ^." if "^" in step.code else ""
         raise ValueError(f"{expression.text} cannot be evaluated: {reason}.{hint}") from error
-    return run.values[step.name], run.gaps.get(step.name)
+    return Evaluation(run.values[step.name], run.gaps.get(step.name), run.summarises)
 
 
 def _for_arithmetic(values: pd.Series) -> pd.Series:
-    """Integers would overflow silently, and booleans would add as a logical or."""
-    if isinstance(values.dtype, pd.CategoricalDtype) and not values.cat.ordered:
-        values = decoded(values)
+    """Integers would overflow or truncate silently, and booleans would add as a logical or."""
+    values = _unless_ordered(values)
     return values.astype(np.float64) if values.dtype.kind in "biuf" else values
+
+
+def _unless_ordered(values: pd.Series) -> pd.Series:
+    """The labels as a plain column, unless they have an order to keep."""
+    return values if getattr(values.dtype, "ordered", False) else decoded(values)
 
 
 class _Run:
@@ -52,6 +67,7 @@ class _Run:
         self.names, self.size, self.memory = names, size, memory
         self.values: dict[str, Any] = {}
         self.gaps: dict[str, np.ndarray] = {}
+        self.summarises = False
 
     def store(self, name: str, value: Any, gaps: np.ndarray | None) -> None:
         self.values[name] = value
@@ -113,6 +129,7 @@ class _Run:
             value = self._call(step, operands, gaps)
         table = _table(value, self.size)
         if table is None:
+            self.summarises |= pd.api.types.is_scalar(value)
             return value, None
         own = _has_nan(table)
         if repaired := self._repaired(step, operands):
@@ -146,21 +163,25 @@ def _as_numbers(step: Operation, operands: dict[str, Any]) -> dict[str, Any]:
             return in_days(value)
         if isinstance(value, datetime.date):
             return pd.Timestamp(value)
+        if kind in "iu" and np.ndim(value) and step.kind in ("arithmetic", "function"):
+            # The cube of t.dt.year overflows, and the log of g.cat.codes has three digits.
+            return value.astype(float) if "*" in step.code or value.dtype.itemsize < 4 else value
         return value.astype(float) if kind == "b" and step.kind == "arithmetic" else value
 
     return {name: converted(value, kinds[name]) for name, value in operands.items()}
 
 
 def _safe_types(step: Operation, operands: dict[str, Any]) -> dict[str, Any]:
-    """A difference of unsigned integers wraps around, and NumPy mistakes pandas' own NA."""
+    """Types that can hold what the step makes, and no NA of pandas' own for NumPy to mistake."""
 
     def converted(value: Any) -> Any:
-        if not isinstance(value, pd.Series) or value.dtype.kind not in "biuf":
+        if not isinstance(value, pd.Series):
             return value
-        if step.code.startswith("np.") and value.hasnans:
-            return value.astype(float)
-        signed = value.dtype.kind == "u" and not (value > np.iinfo(np.int64).max).any()
-        return value.astype("Int64") if signed else value
+        if method := _RELABELS.match(step.code):
+            value = _unless_ordered(value) if method[1] == "replace" else decoded(value)
+        unsafe = step.code.startswith("np.") or (method and method[1] == "replace")
+        gappy = value.dtype.kind in "biuf" and value.hasnans
+        return value.astype(float) if unsafe and gappy else value
 
     return {name: converted(value) for name, value in operands.items()}
 

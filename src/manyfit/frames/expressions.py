@@ -27,11 +27,13 @@ _GAP_AWARE = {
     "isna", "isnull", "isnan", "notna", "notnull", "fillna", "nan_to_num", "combine_first",
     "ffill", "bfill", "interpolate", "shift",
 }  # fmt: skip
-# Before these, text is read for the dates that it may hold, and is not taken for labels.
-_OF_QUANTITIES = {
-    "dt", "shift", "diff", "fillna", "ffill", "bfill", "min", "max", "cummin", "cummax", "mean",
-    "median", "quantile", "rank", "clip", "between", "where", "mask", "groupby",
+# Before these, text is taken for labels, and is not read for the numbers or dates it may hold.
+_OF_LABELS = {
+    "str", "cat", "astype", "map", "apply", "replace", "isin", "eq", "ne", "duplicated",
+    "isna", "isnull", "notna", "notnull",
 }  # fmt: skip
+_FILLING = {"fillna", "where", "mask"}  # a categorical could not be given a new label
+_INSTEAD = {"factor": " Categories are written C().", "lag": " A lag is written x.shift(1)."}
 
 # The first four make each row from that row alone. Of an "opaque" step nothing is known.
 OperationKind = Literal["arithmetic", "logic", "function", "wrapper", "gap-aware", "opaque"]
@@ -168,8 +170,8 @@ class _Resolver(ast.NodeTransformer):
     def visit_Attribute(self, node: ast.Attribute) -> ast.expr:
         if column := self._column(node):
             return column
-        verbatim = node.attr not in _OF_QUANTITIES
-        as_stored = node.attr != "fillna"  # a categorical could not be given a new label
+        verbatim = node.attr in _OF_LABELS
+        as_stored = node.attr not in _FILLING
         node.value = self._column(node.value, verbatim, as_stored) or self.visit(node.value)
         return node
 
@@ -202,7 +204,7 @@ class _Resolver(ast.NodeTransformer):
         elif name in self.namespace and name not in FUNCTIONS:
             self.found.borrowed[name] = self.namespace[name]
         elif name not in FUNCTIONS and not hasattr(builtins, name):
-            hint = " Categories are written C()." if name == "factor" else nearest(name, FUNCTIONS)
+            hint = _INSTEAD.get(name) or nearest(name, FUNCTIONS)
             if self.found.text in self.source:
                 hint = f" For the column of that name, write {quoted(self.found.text)}."
             raise ValueError(f"Unknown function {name!r} in {self.found.text}.{hint}")

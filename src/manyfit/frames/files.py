@@ -7,6 +7,7 @@ import pandas as pd
 import pyarrow as pa
 
 from manyfit.core.checks import check_choice
+from manyfit.core.limits import check_memory
 from manyfit.frames.reading import statistical, workbook
 from manyfit.frames.reading.delimited import TextFile
 from manyfit.frames.reading.header import respelt
@@ -53,4 +54,5 @@ class ParquetFile(Source):
         super().__init__(respelt(self._stored, mentioned), self._file.metadata.num_rows)
 
     def read(self, name: str, verbatim: bool) -> pd.Series:
+        check_memory(f"A column of {self.size:,} rows", 8 * self.size)  # its file can be tiny
         return from_table(self._file.read([self._stored[self._places[name]]]))

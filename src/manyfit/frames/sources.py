@@ -18,7 +18,11 @@ PLAIN_NUMBER = r"[+-]?(?:(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?|[iI]nf
 # Also what people write for a number: 1,5  1 234  (3.2)  12%  $5  <0.1
 _NUMBER_LIKE = "[-+−(<>$€£ ]*[.,]?[0-9][0-9.,'\u00a0\u202f ]*(?:[eE][-+]?[0-9]+)?[-)%$€£ ]*"
 _ISO_DATE = r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d.*)?"
-_DATE_LIKE = r"(?:\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](?:\d\d){1,2})(?:[T ]\d\d?:\d\d.*)?"
+MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}\.?"
+_DATE_LIKE = (
+    r"(?:\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](?:\d\d){1,2}"
+    rf"|(?:\d\d?[- ]?{MONTH}|{MONTH} \d\d?),?[- ]?\d{{4}})(?:[T ]\d\d?:\d\d.*)?"
+)
 _MOST_LISTED = 12
 
 

@@ -27,6 +27,7 @@ class Evaluated(NamedTuple):
     parts: Parts
     declared: Categories | None  # the settings of C(), if that is what it is
     missing: np.ndarray | None
+    summarises: bool = False
 
 
 @dataclass
@@ -60,11 +61,11 @@ class Variable:
             rows.whole(self.expression), Memory(self.state, rows.mask), rows.whole_grouping
         )
         parts = {name: rows.take(part) for name, part in value.parts.items()}
-        return Evaluated(parts, value.declared, None)
+        return value._replace(parts=parts, missing=None)
 
     def learn(self, rows: KeptRows) -> list[np.ndarray]:
         """The values on the rows to be fitted."""
-        parts, declared, _ = self.value(rows)
+        parts, declared, _, summarises = self.value(rows)
         self.fields = [name for name in parts if name is not None]
         first = next(iter(parts.values()))
         if declared or not (self.fields or is_time(first) or first.dtype.kind not in "bOUST"):
@@ -74,12 +75,23 @@ class Variable:
         values = self._numbers(parts, rows.where)
         self.spans_intercept = self.levels is not None or _sums_to_one(values)
         if not (self.expression.rowwise or rows.grouping):
-            self.portable = self._repeats(rows.of(self.expression), values)
+            self.portable = not summarises and self._repeats(rows.of(self.expression), values)
         return values
 
     def apply(self, rows: KeptRows) -> list[np.ndarray]:
         """The values on other rows."""
-        return self._numbers(self.value(rows).parts, rows.where)
+        values = self._numbers(self.value(rows).parts, rows.where)
+        # The fitted rows cannot show that x.ffill() borrows from others, if none had a gap.
+        if not (self.expression.rowwise or self._repeats(rows.of(self.expression), values)):
+            raise self.dependence()
+        return values
+
+    def dependence(self) -> ValueError:
+        return ValueError(
+            f"{self.expression.text} depends on the other rows, so new data would change its "
+            "meaning. Make it a column, or use center(), standardize() or minmax(), which keep "
+            "their constants."
+        )
 
     def _evaluate(
         self, columns: list[pd.Series], memory: Memory, grouping: Grouping | None = None
@@ -88,7 +100,7 @@ class Variable:
             return self._group_by_group(columns, memory.fitted, grouping)
         if grouping and self.expression.calls & LEARNERS.keys():
             memory = memory._replace(groups=grouping.as_categorical())
-        value, missing = evaluate(self.expression, columns, memory)
+        value, missing, summarises = evaluate(self.expression, columns, memory)
         declared = None
         if isinstance(value, Categories):
             value, declared = value.values, value._replace(values=None)
@@ -100,7 +112,7 @@ class Variable:
             raise ValueError(f"{self.expression.text} must give one value for each row.")
         if self.expression.steps:
             parts = {k: pd.Series(v, copy=False).reset_index(drop=True) for k, v in parts.items()}
-        return Evaluated(parts, declared, missing)
+        return Evaluated(parts, declared, missing, summarises)
 
     def _group_by_group(
         self, columns: list[pd.Series], fitted: np.ndarray | None, grouping: Grouping

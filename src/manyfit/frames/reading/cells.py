@@ -1,5 +1,6 @@
 """A table of text cells, whose columns turn out to be numbers, times or labels."""
 
+import re
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -121,8 +122,7 @@ class CellTable(Source):
                     "Write them in the same unit."
                 )
             return from_arrow(numbers)
-        encoded = self._text(name, [""] if self._as_is else _MISSING_TEXT).dictionary_encode()
-        values = encoded.to_pandas()
+        values = self._text(name, self._missing_labels(name)).dictionary_encode().to_pandas()
         spelt = pd.Series(values.cat.categories, dtype="string[pyarrow]")
         codes = values.cat.codes.to_numpy()
 
@@ -147,6 +147,15 @@ class CellTable(Source):
             return pd.Series(labels.array.take(codes, allow_fill=True))
         places, levels = pd.factorize(labels, sort=True)
         return pd.Series(pd.Categorical.from_codes(np.append(places, -1)[codes], levels))
+
+    def _missing_labels(self, name: str) -> list[str]:
+        """A point is missing among numbers that are categories too. None may be a dose or count."""
+        if self._as_is:
+            return [""]
+        markers = [marker for marker in _MISSING_NUMBER if marker != "None"]
+        coded = "|".join([r"-?[.,]?\d[\d.,]*", *map(re.escape, _MISSING_NUMBER)])
+        sample = pc.utf8_trim_whitespace(self._named[name][:SAMPLE_ROWS])
+        return markers if holds(sample, coded).all() else _MISSING_TEXT
 
     def _labels(self, name: str, spelt: pd.Series, verbatim: bool) -> pd.Series:
         """Distinct texts as what they stand for. Identifiers such as 007, and 5%, stay text."""

@@ -107,10 +107,18 @@ class TextFile(CellTable):
         counted = first[0].as_py() in ("0", "1") and first.equals(
             pa.chunked_array([np.arange(len(first)) + int(first[0].as_py())]).cast(pa.string())
         )
+        distinct = len(first.unique()) == len(first)
         if header[-1].strip() and not (quoted and counted) and holds(table[-1], r"\s*").all():
+            if distinct and (quoted or holds(first, r"\d+|.*\pL.*").all()):
+                raise ValueError(
+                    f"Each row of {self._path} has one field more than the header, so the first "
+                    f"could be a row name or the column {header[0].strip()!r}. Put "
+                    f"{self._separator!r} at the start of line {self._skipped} if it is a row "
+                    "name, and at the end of that line if not."
+                )
             return [*header, ""]
         unquoted = self._separator != "," and (counted or holds(first, r".*\pL.*").all())
-        return ["", *header] if (quoted or unquoted) and len(first.unique()) == len(first) else []
+        return ["", *header] if (quoted or unquoted) and distinct else []
 
     def _table(self, start: int, width: int) -> pa.Table:
         """The rows that are not blank, as text."""

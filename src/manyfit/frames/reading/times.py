@@ -6,15 +6,16 @@ from collections.abc import Callable
 import numpy as np
 import pandas as pd
 
-_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}\.?"
+from manyfit.frames.sources import MONTH
+
 _DAY = r"\d\d?(?:st|nd|rd|th|\.)?"
 _WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
 _ZONE = r" ?(?:z|utc|gmt|[+-]\d\d(?::?\d\d)?)"
 _CLOCK = rf"(?:(?:t|,? +)\d\d?:\d\d(?::\d\d(?:[.,]\d+)?)?(?: ?[ap]m)?(?:{_ZONE})?)?"
 _YEAR_LAST = r"(\d\d?)[-/.] ?(\d\d?)[-/.] ?(\d{4})"
 _DATE = (
-    rf"{_WEEKDAY}(?:\d{{4}}[-/.](?:\d\d?|{_MONTH})[-/.]\d\d?|{_YEAR_LAST}"
-    rf"|(?:(?:{_DAY}[- /]?)?{_MONTH}|{_MONTH} {_DAY}),?[- /]?\d{{4}}){_CLOCK}"
+    rf"{_WEEKDAY}(?:\d{{4}}[-/.](?:\d\d?|{MONTH})[-/.]\d\d?|{_YEAR_LAST}"
+    rf"|(?:(?:{_DAY}[- /]?)?{MONTH}|{MONTH} {_DAY}),?[- /]?\d{{4}}){_CLOCK}"
     r"|(?:19|20)\d\d[-/](?:0[1-9]|1[0-2])|(?:0?[1-9]|1[0-2])/(?:19|20)\d\d"
 )
 _DURATION = (
@@ -23,8 +24,8 @@ _DURATION = (
     r"|p(?:\d+d)?t(?:\d+(?:\.\d+)?[hms])+|p\d+d"
 )
 _REFUSED = {
-    rf"\d\d?[-/.]\d\d?[-/.]\d\d{_CLOCK}|(?:{_DAY}[- /]?)?{_MONTH}[- /]?\d\d{_CLOCK}"
-    rf"|{_DAY}[- /]{_MONTH}|{_MONTH} {_DAY},? \d\d": (
+    rf"\d\d?[-/.]\d\d?[-/.]\d\d{_CLOCK}|(?:{_DAY}[- /]?)?{MONTH}[- /]?\d\d{_CLOCK}"
+    rf"|{_DAY}[- /]{MONTH}|{MONTH} {_DAY},? \d\d": (
         "which does not show its year in full. Write dates as 2024-01-31"
     ),
     r"\d+:[0-5]\d(?:\.\d+| ?[ap]m)?": (

@@ -1,7 +1,7 @@
 """Rows of totals and other summaries, each of which would be fitted as one more observation.
 
 A word alone proves little: Total is a firm, SD a state and average a rating. So the numbers must
-bear the word out, except in the places where only a summary would stand.
+bear the word out, though less exactly in the places where a summary would stand.
 """
 
 from collections.abc import Callable, Sequence
@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from manyfit.frames.reading.notation import SAMPLE_ROWS, end_to_end, holds
+from manyfit.frames.reading.notation import SAMPLE_ROWS, cast, end_to_end, holds
 
 _TOTAL = "(grand )?(totals?|totaal|totale|sum|suma|somme|summe)|(ins)?gesamt(summe)?"
 _ANY_TOTAL = rf"(.*\W)?(sub|zwischen)?({_TOTAL})(\W.*)?"
@@ -33,6 +33,7 @@ _LABEL_COLUMNS = 20  # from each side of the table
 _MOST_CHECKED = 20  # rows with one label
 _FOOT = 5  # rows in which a total may stand above notes and other summaries
 _OUTSIZE = 100  # times the mean: a total of more rows than are searched at either end
+_MOST_OF_SUM = 0.9  # a total can miss rows that were added later
 _ROUNDING = 1e-5  # relative, for a sum with no label
 
 
@@ -57,13 +58,16 @@ def summary_row(columns: Sequence[Any], numbers: list[np.ndarray]) -> int | None
     with np.errstate(all="ignore"):
         for j in np.flatnonzero(np.any(list(found.values()), axis=(0, 2))):
             labelled = {label: rows[where[j]] for label, where in found.items()}
-            if (row := _labelled(labelled, rows, numbers)) is not None:
+            if (row := _labelled(labelled, rows, numbers, columns)) is not None:
                 return row
         return _unlabelled(rows, numbers)
 
 
 def _labelled(
-    labelled: dict[str, np.ndarray], rows: np.ndarray, numbers: list[np.ndarray]
+    labelled: dict[str, np.ndarray],
+    rows: np.ndarray,
+    numbers: list[np.ndarray],
+    columns: Sequence[Any],
 ) -> int | None:
     """``labelled`` holds the rows in which one column has each label."""
     bounds = np.unique(np.concatenate([[-1, rows[-1] + 1], *labelled.values()]))
@@ -79,9 +83,31 @@ def _labelled(
     # last, and unlike a label of the data it is not repeated.
     for label, top in ((_TOTAL, data[0]), (_MEAN, 0)):
         found = np.intersect1d(labelled[label], used)
-        if len(found) == 1 and not top <= found[0] <= data[-1]:
+        outermost = len(found) == 1 and not top <= found[0] <= data[-1]
+        if outermost and (label == _MEAN or _could_be_total(found[0], bounds, numbers, columns)):
             return int(found[0])
     return None
+
+
+def _could_be_total(
+    row: int, bounds: np.ndarray, numbers: list[np.ndarray], columns: Sequence[Any]
+) -> bool:
+    """Whether it reaches some column's sum, has a gap, or is near each fitted column's mean."""
+
+    def pairs(arrays: list[np.ndarray]) -> list[tuple[float, np.ndarray]]:
+        bodies = [(values[row], np.delete(values, bounds[1:-1])) for values in arrays]
+        finite = [(value, body[np.isfinite(body)]) for value, body in bodies]
+        return [(value, body) for value, body in finite if np.isfinite(value) and len(body) > 1]
+
+    fitted = pairs(numbers)
+    others = pairs([values.to_numpy() for values in map(cast, columns) if values is not None])
+    for value, body in fitted + others:
+        if value > body.max() and value >= _MOST_OF_SUM * np.abs(body).sum():
+            return True
+    # A pooled rate is a weighted mean, usually within a standard error of the plain one.
+    return len(fitted) < len(numbers) or all(
+        abs(value - body.mean()) <= body.std() / np.sqrt(len(body)) for value, body in fitted
+    )
 
 
 def _summarises(row: int, label: str, bounds: np.ndarray, numbers: list[np.ndarray]) -> bool:
