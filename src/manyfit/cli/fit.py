@@ -37,6 +37,9 @@ def fit(
     ] = None,
     family: Annotated[str | None, Option(help="Such as gamma, poisson or binomial.")] = None,
     link: Annotated[str | None, Option(help="The default is the family's usual link.")] = None,
+    power: Annotated[
+        float | None, Option(help="The tweedie family's, from 1 to 2. The default is 1.5.")
+    ] = None,
     setting: Annotated[
         list[str] | None, Option("--set", help="NAME=VALUE, for every method that takes NAME.")
     ] = None,
@@ -76,7 +79,10 @@ def fit(
         raise ValueError("--cov cannot be used with --by, which reports each model's own errors.")
     check_level(level)
     named = {"family": family, "link": link}
-    shared = {name: value.lower().replace("-", "_") for name, value in named.items() if value}
+    shared: dict[str, Any] = {
+        name: value.lower().replace("-", "_") for name, value in named.items() if value
+    }
+    shared |= {} if power is None else {"power": power}
     shared |= methods.settings(",".join(setting or []))
     method = method or ["iwls" if "family" in shared else "ols"]
     estimators = methods.estimators(method, shared, imports=imports or ())

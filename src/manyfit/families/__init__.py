@@ -7,4 +7,5 @@ from manyfit.families import (  # noqa: F401
     inverse_gaussian,
     negative_binomial,
     poisson,
+    tweedie,
 )

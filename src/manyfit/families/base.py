@@ -18,7 +18,7 @@ from jax import Array
 from manyfit.core.checks import Unavailable, choose
 from manyfit.core.names import snake_case
 from manyfit.core.value import Value, static
-from manyfit.families.consistency import check_variance, interior
+from manyfit.families.consistency import check_variance, has_balanced_variance, interior
 from manyfit.families.links import LINKS, Link
 from manyfit.numerics.elementary import Curve, exp
 
@@ -64,6 +64,8 @@ class Family(Value):
     fixed_dispersion = False  # at 1
     reaches_edge: ClassVar[bool] = True  # a response can lie where no mean can
     discrete: ClassVar[bool] = False
+    # E[u (y - μ)] = 0 for every function u of the unit deviance, as Bayes weights require.
+    balanced: ClassVar[bool] = False
     proportion: ClassVar[bool] = False  # y is a share of trials, which the weights count
     variance_power: ClassVar[int | None] = None  # k, if the variance is the mean to the power k
     convex_links: ClassVar[tuple[str, ...]] = ()  # under which the likelihood has one maximum
@@ -192,8 +194,13 @@ class Family(Value):
         weight = 1.0 if weights is None else jnp.where(weights > 0, weights, 1)
         return self.sample(key, mean, (1.0 if self.fixed_dispersion else dispersion) / weight)
 
-    def dispersion_for(self, mean_loss: Array, weights: Array | None) -> Array:
-        """The dispersion at which half a row's weighted deviance averages ``mean_loss``."""
+    def dispersion_for(
+        self, y: Array, mean_loss: Array, weights: Array | None, pearson: Array
+    ) -> Array:
+        """The likeliest dispersion, if half a row's weighted deviance averages ``mean_loss``.
+
+        ``pearson`` is the moment estimate.
+        """
         return 2 * mean_loss
 
     # What only some methods need.
@@ -239,3 +246,7 @@ class FunctionFamily(Family, abstract=True):
 
     def variance(self, mean: Array) -> Array:
         return self.variance_function(mean) * jnp.ones_like(mean)
+
+    @property
+    def balanced(self) -> bool:  # type: ignore[override]
+        return has_balanced_variance(self)

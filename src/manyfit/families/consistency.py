@@ -27,6 +27,20 @@ def interior(low: float, high: float, share: float = 0.5) -> float:
     return high - max(abs(high), 0.5) / odds if math.isfinite(high) else odds / 2
 
 
+def has_balanced_variance(family: "Family") -> bool:
+    """Whether it is the Gaussian's, gamma's or inverse Gaussian's, in any units and origin.
+
+    A variance c (μ - m)^k satisfies k V V″ = (k - 1) V′².
+    """
+    means = np.array([interior(*family.mean_range, share) for share in (0.01, 0.3, 0.6, 0.99)])
+    with jax.ensure_compile_time_eval(), jax.enable_x64(True):
+        curve = Curve.of(family.variance, jnp.asarray(means))
+    if isinstance(curve.value, jax.core.Tracer):  # it holds a traced parameter
+        return False
+    value, slope, curvature = map(np.asarray, curve)
+    return any(np.allclose(k * value * curvature, (k - 1) * slope**2, atol=0) for k in (0, 2, 3))
+
+
 def check_variance(family: "Family") -> None:
     leaves, structure = jax.tree.flatten(family)
     if structure in _passed or any(isinstance(leaf, jax.core.Tracer) for leaf in leaves):

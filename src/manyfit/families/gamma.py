@@ -22,6 +22,7 @@ class Shape(NamedTuple):
 
 class Gamma(Family):
     reaches_edge = False
+    balanced = True
     variance_power = 2
     convex_links = ("log", "inverse")
 
@@ -49,7 +50,9 @@ class Gamma(Family):
         draws = samplers.gamma(key, 1 / dispersion, len(mean))
         return jnp.where(mean > 0, mean, jnp.nan) * dispersion * draws
 
-    def dispersion_for(self, mean_loss: Array, weights: Array | None) -> Array:
+    def dispersion_for(
+        self, y: Array, mean_loss: Array, weights: Array | None, pearson: Array
+    ) -> Array:
         return 1 / shape_for(mean_loss, weights).estimate
 
     def mirror(self, y: Array, mean: Array) -> Array:

@@ -16,6 +16,7 @@ from manyfit.numerics.sums import total
 
 class Gaussian(Family):
     mean_range = (-math.inf, math.inf)
+    balanced = True
     variance_power = 0
     convex_links = ("identity",)
 

@@ -15,6 +15,7 @@ from manyfit.numerics.elementary import exp, log
 
 class InverseGaussian(Family):
     reaches_edge = False
+    balanced = True
     variance_power = 3
     convex_links = ("inverse",)
 

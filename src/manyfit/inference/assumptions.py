@@ -23,13 +23,12 @@ ALTERNATIVES = ("two-sided", "greater", "less")
 def spread_residuals(fitted: Fitted, kind: str | None = None) -> Array:
     """By default, the residuals whose spread is the same in every row if the model is right.
 
-    The deviance of a small count depends on its mean. The squared Pearson residual of a skewed
+    The deviance of a count or a zero depends on its mean. The squared Pearson residual of a skewed
     response moves with the estimated mean, which would make a test conservative.
     """
-    if kind is None and not fitted.has_cdf:
-        kind = "pearson"
-    default = "quantile" if fitted.model.family.discrete else "deviance"
-    return residuals_of(fitted, default if kind is None else kind)
+    if kind is None and fitted.has_cdf:
+        kind = "deviance" if fitted.model.family.balanced else "quantile"
+    return residuals_of(fitted, "pearson" if kind is None else kind)
 
 
 def _bands(fitted: Fitted, count: int) -> Array:

@@ -88,4 +88,5 @@ def likelihood_dispersion(fitted: Fitted) -> Array:
     if fitted.estimator.fixed_dispersion:
         return fitted.dispersion
     mean_loss = total(fitted.terms.loss) / fitted.fit.df_resid
-    return fitted.model.family.dispersion_for(mean_loss, fitted.rows.weights)
+    rows = fitted.likelihood.rows
+    return fitted.model.family.dispersion_for(rows.y, mean_loss, rows.weights, fitted.dispersion)

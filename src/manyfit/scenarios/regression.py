@@ -34,6 +34,7 @@ class Regression(Scenario):
     ``coef`` starts with the intercept, unless ``intercept`` is false. ``family`` is any that the
     estimators take, or "log_normal". ``errors`` replace the Gaussian family's normal ones. For the
     negative binomial, the dispersion is 1/theta. ``trials`` makes a binomial response a proportion.
+    ``power`` is the Tweedie's.
     """
 
     coef: Any = None
@@ -48,11 +49,12 @@ class Regression(Scenario):
     contamination: Contamination | None = part(CONTAMINATION)
     intercept: bool = True
     fixed_design: bool = False
+    power: float | None = None
 
     @property
     def _model(self) -> Model:
         family = "gamma" if self.family == "log_normal" else self.family
-        return Model.named(family, self.link, theta=self.theta)
+        return Model.named(family, self.link, theta=self.theta, power=self.power)
 
     @property
     def _rows(self) -> Any:

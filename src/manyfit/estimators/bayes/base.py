@@ -1,7 +1,7 @@
 """What BWLS and BIWLS share: their settings, their prior and their standard errors."""
 
 from dataclasses import KW_ONLY
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import jax
 import jax.numpy as jnp
@@ -32,13 +32,13 @@ class BayesEstimator(FamilyEstimator, abstract=True):
     """The prior's settings.
 
     ``prior_df`` is a positive number, ``inf`` for no reweighting, or "auto". ``prior_scale`` is a
-    number, or None to estimate it. ``groups`` is None, a label per row, "pooled" for one group, or
-    "data" for the labels in ``Data.groups``, if there are any.
+    number, None to estimate it, or for BIWLS "trend". ``groups`` is None, a label per row,
+    "pooled" for one group, or "data" for the labels in ``Data.groups``, if there are any.
     """
 
     _: KW_ONLY
-    prior_df: Any = "auto"
-    prior_scale: Any = None
+    prior_df: float | Literal["auto"] = "auto"
+    prior_scale: float | Literal["trend"] | None = None
     groups: Any = None
 
     kind = Kind.REWEIGHTED
@@ -52,7 +52,7 @@ class BayesEstimator(FamilyEstimator, abstract=True):
     def check(self, n: int, p: int) -> None:
         super().check(n, p)
         check_number("prior_df", self.prior_df, words=["auto"], infinite=True)
-        check_number("prior_scale", self.prior_scale, words=[None])
+        check_number("prior_scale", self.prior_scale, words=[None, "trend"])
         if isinstance(self.groups, str):
             check_choice("groups", self.groups, ["pooled", "data"])
         elif self.groups is not None and not (
@@ -62,16 +62,33 @@ class BayesEstimator(FamilyEstimator, abstract=True):
                 f"groups must hold a label per row, shape ({n},) or (R, {n}), "
                 f"not {np.shape(self.groups)}."
             )
-        if self.model.family.discrete and not isinstance(self.model.family, CountFamily):
+        self._check_family()
+
+    def _check_family(self) -> None:
+        family = self.model.family
+        if family.discrete and not isinstance(family, CountFamily):
             raise ValueError(
-                f"Bayes weights cannot be centred for the {self.model.family.name} family, which "
+                f"Bayes weights cannot be centred for the {family.name} family, which "
                 "is discrete but is no CountFamily."
             )
-        if self.model.family.discrete and self.groups is not None:
+        if family.discrete and self.groups is not None:
             raise ValueError(
-                f"groups cannot be used with the {self.model.family.name} family: the centring "
+                f"groups cannot be used with the {family.name} family: the centring "
                 "that keeps Bayes weights for counts consistent is worked out row by row."
             )
+        switched_off = self._pooled or (
+            not isinstance(self.prior_df, jax.core.Tracer) and self.prior_df == np.inf
+        )
+        if not (family.discrete or switched_off or family.balanced):
+            raise ValueError(
+                f"Bayes weights would bias a fit of the {family.name} family, whose deviance is "
+                "not known to be balanced about the mean, as the Gaussian's, gamma's and inverse "
+                "Gaussian's are. Use IWLS, with cov='hc3' if the dispersion is uneven."
+            )
+
+    @property
+    def _pooled(self) -> bool:
+        return isinstance(self.groups, str) and self.groups == "pooled"
 
     def prepare(self, data: Data) -> tuple[Self, Data]:
         if self.model.family.discrete and self._spells_out_the_default:
@@ -105,7 +122,7 @@ class BayesEstimator(FamilyEstimator, abstract=True):
         labels = work.data.groups if self.groups == "data" else None
         size = likelihood.size + jnp.sum(information.diagonal * coef**2)
         floor = (8 * epsilon(coef)) ** 2 * size + float(jnp.finfo(coef.dtype).tiny) ** 0.75
-        groups = Groups.of(work.rows, labels, self.groups == "pooled")
+        groups = Groups.of(work.rows, labels, self._pooled)
         return Prior(1 / jnp.asarray(df, coef.dtype), groups, work.df_resid, floor)
 
     def known_scale(self, like: Array) -> Array | None:

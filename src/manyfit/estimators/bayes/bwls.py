@@ -2,7 +2,7 @@
 
 from dataclasses import KW_ONLY
 from functools import partial
-from typing import Any
+from typing import Literal
 
 import jax
 import jax.numpy as jnp
@@ -27,9 +27,14 @@ class BWLS(BayesEstimator):
     """WLS with each classical weight multiplied by its Bayes weight at the pilot."""
 
     _: KW_ONLY
-    prior_df: Any = DEFAULT_DF
+    prior_df: float | Literal["auto"] = DEFAULT_DF
 
     paddable = True
+
+    def check(self, n: int, p: int) -> None:
+        super().check(n, p)
+        if isinstance(self.prior_scale, str):
+            raise ValueError("BWLS is one solve, too few for prior_scale='trend'. Use BIWLS.")
 
     def solve(self, work: Workspace) -> Fit:
         at = work.share(bayes_pilot, self)[0]

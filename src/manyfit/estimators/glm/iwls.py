@@ -1,7 +1,7 @@
 """Generalised linear models by maximum likelihood."""
 
-from dataclasses import KW_ONLY
-from typing import Any
+from dataclasses import KW_ONLY, fields
+from typing import Literal
 
 import jax.numpy as jnp
 from jax import Array
@@ -23,13 +23,15 @@ class FamilyEstimator(Estimator, abstract=True):
     """The settings that every estimator of a generalised linear model takes.
 
     ``link`` defaults to the family's usual one. ``theta`` is the negative binomial's: a number, or
-    "estimate", the default. ``quasi=True`` estimates the dispersion where the family fixes it at 1.
+    "estimate", the default. ``power`` is the Tweedie's, from 1 to 2 and by default 1.5.
+    ``quasi=True`` estimates the dispersion where the family fixes it at 1.
     """
 
     family: str | Family
     link: str | Link | None = None
     _: KW_ONLY
-    theta: Any = None
+    theta: float | Literal["estimate"] | None = None
+    power: float | None = None
     quasi: bool = False
 
     def __post_init__(self) -> None:
@@ -40,7 +42,12 @@ class FamilyEstimator(Estimator, abstract=True):
 
     @property
     def model(self) -> Model:
-        return Model.named(self.family, self.link, theta=self.theta)
+        return Model.named(self.family, self.link, theta=self.theta, power=self.power)
+
+    @property
+    def iwls(self) -> "IWLS":
+        """The maximum-likelihood estimator of the same model."""
+        return IWLS(**{field.name: getattr(self, field.name) for field in fields(IWLS)})  # type: ignore[arg-type]
 
     @property
     def fixed_dispersion(self) -> bool:

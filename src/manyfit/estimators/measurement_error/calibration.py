@@ -13,7 +13,6 @@ from manyfit.core.types import Scalar, Vector
 from manyfit.estimators.contract import Kind
 from manyfit.estimators.equations import Equations
 from manyfit.estimators.fitted import Fitted
-from manyfit.estimators.glm.iwls import IWLS
 from manyfit.estimators.glm.maximum import Maximum, maximum_likelihood
 from manyfit.estimators.measurement_error.base import (
     Correction,
@@ -44,7 +43,7 @@ class Naive(NoisyEstimator):
         return "Measurement error is ignored, so the estimates are biased and the intervals miss."
 
     def solve(self, work: Workspace) -> Fit:
-        fit = IWLS(self.family, self.link, theta=self.theta, quasi=self.quasi).solve(work)
+        fit = self.iwls.solve(work)
         best = work.share(maximum_likelihood, self.model)
         curvature = work.design.factor(best.terms.observed)
         status = first(fit.status, curvature.status)

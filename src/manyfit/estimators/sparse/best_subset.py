@@ -15,7 +15,7 @@ from manyfit.core.status import Status
 from manyfit.core.types import Scalar, Vector
 from manyfit.core.value import static
 from manyfit.estimators.contract import Kind
-from manyfit.estimators.glm.iwls import IWLS, FamilyEstimator
+from manyfit.estimators.glm.iwls import FamilyEstimator
 from manyfit.estimators.sparse.exchange import subsets
 from manyfit.estimators.sparse.search import SearchPlan, best_support
 from manyfit.numerics.sums import dot
@@ -101,14 +101,10 @@ class BestSubset(FamilyEstimator):
                 f"size is too large for the {n} rows of X: with an intercept and the columns in "
                 f"keep the model has {size + fixed + 1} coefficients, and needs more rows."
             )
-        self._refit.check(n, 0)
+        self.iwls.check(n, 0)
 
     def prepare(self, data: Any) -> tuple[Self, Any]:
         return self.replace(keep=self._kept), data
-
-    @property
-    def _refit(self) -> IWLS:
-        return IWLS(self.family, self.link, theta=self.theta, quasi=self.quasi)
 
     def _slots(self, n: int, p: int) -> int:
         """The most columns that the search can add."""
@@ -125,7 +121,7 @@ class BestSubset(FamilyEstimator):
     def solve(self, work: Workspace) -> Fit:
         n, p = work.x.shape
         plan = SearchPlan(
-            self._refit,
+            self.iwls,
             jnp.asarray(self._kept, work.x.dtype),
             self.ebic_gamma,
             self._slots(n, p),
