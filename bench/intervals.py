@@ -2,10 +2,12 @@
 
 Usage: python bench/intervals.py [N ...] [FAMILY[/LINK] ...]. The default is n = 30, 100 and 1000,
 and every family under its default link. Each figure is from 4,000 replications, less the failures.
+`python bench/intervals.py trend [N ...]` gives the table for prior_scale="trend" alone.
 """
 
 import sys
 import warnings
+from functools import partial
 
 import numpy as np
 from scipy import special, stats
@@ -68,9 +70,21 @@ def span(coverage, failed):
     return f"{coverage.min():.3f} to {coverage.max():.3f}{note}"
 
 
+def trend(sizes):
+    methods = [mf.IWLS, mf.BIWLS, partial(mf.BIWLS, prior_scale="trend")]
+    for n in sizes:
+        for label, dispersion in DISPERSIONS.items():
+            (_, base, _), *bayes = measure("gamma", n, dispersion, methods)
+            cells = [f"{span(c[1:], failed)}, MSE {mse / base:.2f}" for c, mse, failed in bayes]
+            print("gamma", n, f"{label}, slopes: one scale, trend", *cells, sep=" | ", flush=True)
+
+
 def main(arguments):
     warnings.simplefilter("ignore", mf.FitWarning)
     sizes = [int(word) for word in arguments if word.isdigit()] or [30, 100, 1000]
+    if "trend" in arguments:
+        trend(sizes)
+        return
     cases = [word for word in arguments if not word.isdigit()] or CONTINUOUS + COUNTS
     for case in cases:
         for n in sizes:

@@ -24,6 +24,8 @@ UNEVEN = {
 def test_bayes_weights_under_uneven_dispersion():
     study = mf.Study.load("uneven-dispersion")
     levels = {name: study.grid["scenario"][name] for name, _ in UNEVEN}
+    level = {name: method for name, method in study.estimators.items() if "trend" not in name}
+    study = study.replace(estimators=level)
     results = study.replace(grid=study.grid | {"scenario": levels}, replications=2000).run()
     found, paired = (
         frame.set_index(["scenario", "n", "estimator", "measure"])

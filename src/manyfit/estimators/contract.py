@@ -145,6 +145,10 @@ class Estimator(Value):
         """By name, any factors by which it multiplied the rows' classical weights."""
         return {}
 
+    def with_variances(self, fitted: "Fitted") -> "Fitted":
+        """The fit with any variances that it modelled among its known weights, for simulation."""
+        return fitted
+
     def mean(self, eta: Array, fit: Fit) -> Array:
         """The fitted response at a linear predictor, offset included."""
         if self.model is None:

@@ -9,8 +9,11 @@ from manyfit.core.data import Fit
 from manyfit.core.status import Status, first
 from manyfit.estimators.bayes.base import BayesEstimator, bayes_extra
 from manyfit.estimators.bayes.prior import BayesCriterion, Prior
+from manyfit.estimators.bayes.trend import detrended, estimate_trend, precisions
+from manyfit.estimators.equations import Equations
+from manyfit.estimators.fitted import Fitted
 from manyfit.estimators.glm.maximum import Maximum, examine, maximum_likelihood
-from manyfit.families.likelihood import pearson_squares
+from manyfit.families.likelihood import Likelihood, pearson_squares
 from manyfit.numerics.sums import total
 from manyfit.solve.loop import Solution
 from manyfit.solve.newton import Newton
@@ -22,11 +25,68 @@ class BIWLS(BayesEstimator):
 
     With ``prior_df="auto"`` it fits at ν = 4, chooses ν from 2, 4, 8, 16 and ∞ by marginal
     likelihood, and refits. The result reports ``prior_df`` and ``prior_scale``.
+
+    With ``prior_scale="trend"`` it then estimates how log s² changes with the columns of X, and
+    fits again with that among the known weights. The result reports the slopes as ``prior_trend``.
     """
 
     paddable = True
 
+    @property
+    def _trends(self) -> bool:
+        return isinstance(self.prior_scale, str)
+
+    def check(self, n: int, p: int) -> None:
+        super().check(n, p)
+        family = self.model.family
+        if self._trends and not family.balanced:
+            raise ValueError(
+                f"prior_scale='trend' cannot be used with the {family.name} family, whose "
+                "deviances follow the mean as well as the dispersion."
+            )
+        if self._trends and self._pooled:
+            raise ValueError(
+                "groups='pooled' gives every row one dispersion, so prior_scale='trend' has no "
+                "trend to find. For a trend alone, use prior_df=inf."
+            )
+
     def solve(self, work: Workspace) -> Fit:
+        return self._with_trend(work) if self._trends else self._with_one_scale(work)
+
+    def _with_trend(self, work: Workspace) -> Fit:
+        level, likelihood = self.replace(prior_scale=None), Likelihood.of(self.model, work.rows)
+        before = level._with_one_scale(work)
+        terms = likelihood.terms(work.design.predict(before.coef))
+        slopes, status = estimate_trend(work, before, terms)
+        after = level._with_one_scale(detrended(work, slopes))
+        terms = likelihood.terms(work.design.predict(after.coef))
+        return after.replace(
+            dispersion=self.dispersion(work, pearson_squares(terms)),
+            deviance=2 * total(terms.loss),
+            iterations=before.iterations + after.iterations,
+            status=first(status, after.status),
+            cov=None,  # the sandwich, even at ν = ∞: the trend may have the wrong form
+            extra=after.extra | {"prior_trend": slopes},
+        )
+
+    def with_variances(self, fitted: Fitted) -> Fitted:
+        if not self._trends:
+            return fitted
+        work = detrended(fitted.work, fitted.fit.extra["prior_trend"])
+        return Fitted(self.replace(prior_scale=None), work, fitted.fit, fitted.key)
+
+    def equations(self, fitted: Fitted) -> Equations:
+        level = self.with_variances(fitted)
+        return level.estimator.equations(level) if self._trends else super().equations(fitted)  # type: ignore[return-value]
+
+    def row_factors(self, fitted: Fitted) -> dict[str, Array]:
+        if not self._trends:
+            return super().row_factors(fitted)
+        level = self.with_variances(fitted)
+        trend = precisions(fitted.work, fitted.fit.extra["prior_trend"])
+        return {name: trend * u for name, u in level.estimator.row_factors(level).items()}
+
+    def _with_one_scale(self, work: Workspace) -> Fit:
         best = work.share(maximum_likelihood, self.model)
         best = best._replace(status=first(self.data_status(work), best.status))
         prior = self.prior(work, best.likelihood, best.coef, best.information)

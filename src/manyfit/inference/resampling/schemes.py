@@ -158,7 +158,8 @@ class Parametric(Scheme):
     def prepare(self, fitted: Fitted) -> Resampler:
         fitted.refuse("simulated responses", Kind.MISMEASURED, Kind.NONLINEAR, remedy=_USE_PAIRS)
         family = fitted.distribution("simulated responses")
-        mu, dispersion, weights = fitted.mu, likelihood_dispersion(fitted), fitted.rows.weights
+        law = fitted.estimator.with_variances(fitted)
+        mu, dispersion, weights = fitted.mu, likelihood_dispersion(law), law.rows.weights
         return lambda key, _: _with_response(fitted, family.draw(key, mu, dispersion, weights))
 
 
