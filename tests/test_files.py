@@ -314,6 +314,7 @@ def test_durations_arrive_as_durations(column, cells):
         (["Jan-24", "Feb-24"], "'Jan-24' on line 2.*year in full"),
         (["1. März 2024", "2. März 2024"], "'1. März 2024' on line 2.*Write it as 2024-01-31"),
         (["2024-01-31 10:00 IST", "2024-01-31 11:00 IST"], "line 2, which is no form of date"),
+        (["11:30:00 AM", "2:45:00 PM"], "'11:30:00 AM' on line 2.*12-hour clock"),
         (["1:30", "2:45"], "'1:30' on line 2.*minutes and seconds"),
         (["2024-01-31", "2024-02-31"], "'2024-02-31' on line 3, which is not a date"),
         (["2024-01-31", "2024-13-01"], "'2024-13-01' on line 3, which is not a date"),

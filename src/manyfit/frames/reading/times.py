@@ -31,6 +31,7 @@ _REFUSED = {
     r"\d+:[0-5]\d(?:\.\d+| ?[ap]m)?": (
         "which could be hours and minutes, or minutes and seconds. Write times as 13:30:00"
     ),
+    r"\d\d?:\d\d:\d\d ?[ap]m": "which is on a 12-hour clock. Write times as 13:30:00",
     # Months in other languages, and zones by name, such as IST for India, Ireland and Israel.
     r"\d\d?\.? (?:de )?[^\d\s]{3,10} (?:de )?(?:19|20)\d\d|\d{4}[年년].*|.*\d:\d\d [a-z]{3,4}": (
         "which is no form of date that is read. Write it as 2024-01-31 or 2024-01-31 13:30+01:00"
