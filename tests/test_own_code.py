@@ -99,6 +99,14 @@ def test_what_a_function_cannot_see_is_refused(frame, given):
         mf.fit(least_squares, *arrays(frame), **{given: np.ones(21)})
 
 
+def test_a_function_is_held_to_valid_data_and_a_coefficient_for_each_column(frame):
+    x, y = arrays(frame)
+    with pytest.raises(ValueError, match="a coefficient for each of 2 columns"):
+        mf.fit(lambda y: jnp.median(y, keepdims=True), x, y)
+    with pytest.warns(UserWarning, match="INVALID_DATA"):
+        mf.fit(least_squares, x, np.append(y[1:], np.nan))
+
+
 def test_the_jackknife_of_a_function_really_leaves_rows_out(frame):
     x, y = arrays(frame)
     left_out = np.array([solved(np.delete(x, i, 0), np.delete(y, i)) for i in range(21)])

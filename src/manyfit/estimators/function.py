@@ -86,7 +86,8 @@ class FunctionEstimator(Estimator, abstract=True):
     family: str | Family | None = None
     link: str | Link | None = None
     key: Any = None
-    ignores_weights: bool = False  # and offsets, on purpose, so that they are no mistake
+    # A study may ignore weights on purpose, and its truth need not be a value for each column.
+    in_study: bool = False
 
     needs_full_rank = False
     drops_rows_by_weight = False
@@ -111,7 +112,7 @@ class FunctionEstimator(Estimator, abstract=True):
     def solve(self, work: Workspace) -> Fit:
         data, call = work.data, self._call
         weighted = data.weights is not None or data.offset is not None
-        if weighted and "data" not in call.inputs and not self.ignores_weights:
+        if weighted and "data" not in call.inputs and not self.in_study:
             raise ValueError(
                 "The function would not see the weights or the offset. Give it a parameter called "
                 "data, and read data.weights and data.offset."
@@ -124,11 +125,15 @@ class FunctionEstimator(Estimator, abstract=True):
         elif not isinstance(fit, Fit):
             raise ValueError("The function must return coef, (coef, se) or a Fit.")
         coef = jnp.asarray(fit.coef, data.y.dtype)
-        if coef.ndim != 1:
-            raise ValueError(f"The function must return a vector, not coef of shape {coef.shape}.")
+        if coef.shape != data.x.shape[1:] and not self.in_study:
+            raise ValueError(
+                f"The function must return a coefficient for each of {data.x.shape[1]} columns, "
+                f"not an array of shape {coef.shape}."
+            )
+        invalid = Status.OK if self.in_study else when(work.invalid_rows, Status.INVALID_DATA)
         # A careful pass would only run the same function again.
         broken = when(~jnp.isfinite(coef).all(), Status.NOT_CONVERGED)
-        return fit.replace(coef=coef, status=first(fit.status, broken))
+        return fit.replace(coef=coef, status=first(invalid, fit.status, broken))
 
     def lacks(self, what: str, remedy: str = "") -> Unavailable:
         if what == "model":

@@ -185,7 +185,7 @@ class Binder:
             described, model = describe(table), pop_model(table)
 
             def analysis_of(call: Call, se: Any = None) -> Analysis:
-                settings = {"function": call, "ignores_weights": True} | model
+                settings = {"function": call, "in_study": True} | model
                 return Analysis(construct(FunctionEstimator, settings), se=se)
 
             call = self._tracer.call(table, point, ESTIMATOR_INPUTS, lambda c: task(analysis_of(c)))
