@@ -12,7 +12,7 @@ from manyfit.core.limits import MOST_DRAWN
 from manyfit.scenarios.base import check_range
 from manyfit.study.define.binding import Binder, Setup, key_from
 from manyfit.study.define.definition import Definition, GridPoint
-from manyfit.study.measures.summary import GROUPS, WaldRule
+from manyfit.study.measures.summary import GROUPS
 from manyfit.study.run.jobs import Job, can_pad, run_locally
 
 _probit = NormalDist().inv_cdf
@@ -68,9 +68,9 @@ class _Simulator:
         setup, begin = self._setup(n), self._next.get(n, 0)
         self._next[n] = begin + replications
         cell = dataclasses.replace(setup.cell, replications=self._next[n])
-        jobs = [Job(cell.id, *slot, (*cell.estimators,), True, 0) for slot in cell.slots(begin)]
-        inference = WaldRule(self._study.level, self._study.alternative)
-        parts = [done.summary for _, done in run_locally({cell.id: setup}, jobs, inference)]
+        jobs = [Job.whole(cell, *slot) for slot in cell.slots(begin)]
+        results = run_locally({cell.id: setup}, jobs, self._study.inference)
+        parts = [done.summary for _, done in results]
         first, *rest = filter(None, parts)
         summary, (name,) = sum(rest, first), cell.estimators
 

@@ -16,6 +16,7 @@ from manyfit.families.base import Family
 from manyfit.scenarios.base import Scenario, check_range
 from manyfit.study.define.settings import brief, describe, digest, mentions
 from manyfit.study.measures.performance import parse_column
+from manyfit.study.measures.summary import WaldRule
 
 NAMED = Estimator, Family, Scenario  # defining a subclass registers its name
 MOST_CELLS = 100_000
@@ -113,6 +114,10 @@ class Definition:
             check_number(key, target[key])
         if "most" in target:
             check_count("most", hashable(target["most"]), self.replications, most=MOST_REPLICATIONS)
+
+    @property
+    def inference(self) -> WaldRule:
+        return WaldRule(self.level, self.alternative)
 
     def points(self) -> list[GridPoint]:
         """The listed cells, crossed with every factor of the grid."""

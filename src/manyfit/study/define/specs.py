@@ -32,8 +32,8 @@ def as_table(spec: Any, head: str, point: GridPoint) -> dict[str, Any]:
 
 
 def class_and_settings(table: dict[str, Any], head: str, default: str) -> tuple[Any, Any]:
-    for key in () if head in table else table:
-        if get_close_matches(key, [head, "function"], cutoff=0.8):
+    for key in table:
+        if head not in table and get_close_matches(key, [head, "function"], cutoff=0.8):
             check_choice("key", key, [head, "function"])
     settings = dict(table)
     chosen = settings.pop(head, default)
@@ -56,8 +56,9 @@ class Factors:
         numbers: dict[str, set[Any]] = defaultdict(set)
         for point in points:
             for name, value in point.values.items():
-                numbers[name].update([value] if isinstance(value, Real) else [])
-        self._names = list(numbers)
+                if isinstance(value, Real):
+                    numbers[name].add(value)
+        self._names = list({name: None for point in points for name in point.values})
         self.varying = [name for name in numbers if len(numbers[name]) > 1]
 
     def check_used(self, study: Definition) -> None:

@@ -15,6 +15,7 @@ import jax
 from manyfit.batch.engine import worker_count
 from manyfit.batch.layout import devices, engine_settings
 from manyfit.study.define.binding import Setup, row_numbers
+from manyfit.study.define.cells import Cell
 from manyfit.study.define.tracing import signature
 from manyfit.study.measures.summary import Summary, WaldRule, summarise
 from manyfit.study.run.replication import Replicates, replicate
@@ -29,6 +30,11 @@ class Job(NamedTuple):
     estimators: tuple[str, ...]  # to be fitted
     summarise: bool
     keep: int  # how many replications' estimates to hand back
+
+    @staticmethod
+    def whole(cell: Cell, first: int, stop: int, keep: bool = False) -> "Job":
+        """Fit and summarise every estimator."""
+        return Job(cell.id, first, stop, tuple(cell.estimators), True, stop - first if keep else 0)
 
 
 class Done(NamedTuple):

@@ -36,7 +36,7 @@ def _trial(setup: Setup, inference: WaldRule) -> tuple[float, float]:
     times = []
     for _ in range(2):
         begin = time.perf_counter()
-        perform(setup, Job(cell.id, 0, size, (*cell.estimators,), True, 0), inference, threads=1)
+        perform(setup, Job.whole(cell, 0, size), inference, threads=1)
         times.append(time.perf_counter() - begin)
     return max(times[0] - times[1], 0), times[1] / size
 
@@ -50,11 +50,7 @@ def _memory(setup: Setup) -> int:
 def plan(definition: Definition, keep: bool) -> Plan:
     setups = {setup.cell.id: setup for setup in Binder(definition).setups()}
     cells = [setup.cell for setup in setups.values()]
-    jobs = [
-        Job(cell.id, first, stop, (*cell.estimators,), True, (stop - first) * keep)
-        for cell in cells
-        for first, stop in cell.slots()
-    ]
+    jobs = [Job.whole(cell, *slot, keep) for cell in cells for slot in cell.slots()]
     programs: dict[Any, list[Setup]] = {}
     for setup in share_programs(setups, jobs).values():
         programs.setdefault(signature(setup.task(setup.analyses)), []).append(setup)
@@ -62,8 +58,7 @@ def plan(definition: Definition, keep: bool) -> Plan:
 
     # A few programs are tried. Each of the others is scaled from the nearest in size.
     picks = {round(i * (len(groups) - 1) / (_MOST_TRIED - 1)) for i in range(_MOST_TRIED)}
-    inference = WaldRule(definition.level, definition.alternative)
-    tried = {i: _trial(groups[i][0], inference) for i in picks}
+    tried = {i: _trial(groups[i][0], definition.inference) for i in picks}
     compiling = running = 0.0
     for i, group in enumerate(groups):
         like = min(picks, key=lambda pick: abs(pick - i))

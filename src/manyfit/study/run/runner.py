@@ -54,10 +54,12 @@ def parse_shard(shard: Any) -> tuple[int, int]:
 
 def disk_bytes(cell: Cell, job: Job) -> int:
     """Roughly what a job's files take. Even a small one has a footer, and fills a disk block."""
-    count, size = len(cell.estimators), job.stop - job.first
-    summary = 6000 + count * (40 * (count + 3) * (cell.p + 2) + 8 * min(size, 1500))
-    kept = cell.estimate_bytes(min(job.keep, size)) // count + 3000 * bool(job.keep)
-    return summary * job.summarise + kept * len(job.estimators)
+    count, size, total = len(cell.estimators), job.stop - job.first, 0
+    if job.summarise:
+        total += 6000 + count * (40 * (count + 3) * (cell.p + 2) + 8 * min(size, 1500))
+    if job.keep:
+        total += len(job.estimators) * (3000 + cell.estimate_bytes(min(job.keep, size)) // count)
+    return total
 
 
 def run(
@@ -69,7 +71,7 @@ def run(
     observer: Observer,
     checkpoints: Checkpoints,
 ) -> tuple[list[Cell], Store]:
-    inference = WaldRule(definition.level, definition.alternative)
+    inference = definition.inference
     if shard is not None and (out is None or definition.target is not None):
         raise ValueError(
             "A shard sees only part of the study, so it needs a folder to share (--out), and a "
@@ -81,9 +83,9 @@ def run(
     cells = {id: setup.cell for id, setup in setups.items()}
 
     store: Store
-    register: Callable[[list[Cell]], None] = lambda _: None  # noqa: E731
+    register: Callable[[list[Cell]], None]
     if out is None:
-        store = MemoryStore(keep)
+        store, register = MemoryStore(keep), lambda _: None
         cells = checkpoints.resume(store, cells, [inference, definition.target, keep])
     else:
         from manyfit.study.store.files import prepare
@@ -144,7 +146,7 @@ def shortfall(cell: Cell, summary: Summary, definition: Definition) -> float | N
     """The largest Monte Carlo error as a multiple of its target, or None if there is none."""
     target = definition.target or {}
     column = parse_column(target["measure"], definition.estimators)
-    measures = Measures(summary, WaldRule(definition.level, definition.alternative), False)
+    measures = Measures(summary, definition.inference, common=False)
 
     def ratio(found: Performance) -> float:
         allowed = target["mcse"] if "mcse" in target else target["relative"] * abs(found.value)

@@ -114,7 +114,7 @@ class Folder:
             return None
         end = min(edge for gap in gaps.values() for edge in gap if edge > begin)
         if not self.keep:
-            return Job(cell.id, begin, end, tuple(cell.estimators), True, CHECKED * (begin == 0))
+            return Job.whole(cell, begin, end)._replace(keep=CHECKED if begin == 0 else 0)
         names = [name for name in cell.estimators if gaps[self._estimates(cell, name)][0] == begin]
         summarise = gaps[self._summaries(cell)][0] == begin
         return Job(cell.id, begin, end, tuple(names), summarise, end - begin)
@@ -163,7 +163,8 @@ class Folder:
                     "Run the study again to repair it."
                 )
             part = parquet.unpack_estimates(content)
-            parts += [part.between(first, stop)] if part.stop > first else []
+            if part.stop > first:
+                parts.append(part.between(first, stop))
             reached = part.stop
         return Replicates.join(parts)
 
@@ -198,10 +199,8 @@ class Folder:
 
     def holds(self, cell: Cell, first: int, stop: int) -> bool:
         """Whether every estimator's estimates are stored over a range within one slot."""
-        start, chains = (
-            first - first % cell.chunk,
-            (self._estimates(cell, n) for n in cell.estimators),
-        )
+        start = first - first % cell.chunk
+        chains = (self._estimates(cell, name) for name in cell.estimators)
         return all(self._reach(series, start, stop) == stop for series in chains)
 
     def done(self, cell: Cell) -> int:

@@ -122,10 +122,8 @@ class Registrar:
         pairs = [(cell, self._setups[cell.id]) for cell in cells if cell.id in self._setups]
         vouched = {name for cell, _ in pairs for name in ("", *cell.estimators, *cell.former)}
         for cell in cells:
-            names = {
-                "",
-                *(cell.estimators | cell.former).keys() & self._binder.definition.estimators,
-            }
+            held = cell.estimators | cell.former
+            names = {""} | (held.keys() & self._binder.definition.estimators)  # "" is the scenario
             if not names <= vouched:
                 try:
                     pairs.append((cell, self._binder.bind(GridPoint(cell.values, cell.labels))))

@@ -1,6 +1,5 @@
 """Results held in memory. They too merge chunk by chunk, so memory stays flat."""
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
 from manyfit.core.limits import check_memory
@@ -34,9 +33,9 @@ class MemoryStore:
         if self._asked is None and size > _MOST_BYTES:
             self._keep, self._estimates = False, {}
         return [
-            Job(cell.id, first, stop, tuple(cell.estimators), True, (stop - first) * self._keep)
+            Job.whole(cell, *slot, self._keep)
             for cell in cells
-            for first, stop in cell.slots(self.done(cell))
+            for slot in cell.slots(self.done(cell))
         ]
 
     def done(self, cell: Cell) -> int:
@@ -64,7 +63,6 @@ class MemoryStore:
         return self._merged.get(cell.id)
 
     def chunks(self, cell: Cell) -> Chunks | None:
-        def each() -> Iterator[dict[str, Replicates]]:
-            return (chunk for _, chunk in sorted(self._estimates[cell.id].items()))
-
-        return each if self._keep else None
+        if not self._keep:
+            return None
+        return lambda: (chunk for _, chunk in sorted(self._estimates[cell.id].items()))
