@@ -43,6 +43,7 @@ from .estimators.shrinkage.robust_ridge import RidgeM as RidgeM
 from .estimators.shrinkage.robust_ridge import RobustRidge as RobustRidge
 from .estimators.shrinkage.robust_ridge import WeightedRidge as WeightedRidge
 from .estimators.sparse.best_subset import BestSubset as BestSubset
+from .estimators.sparse.elastic_net import ElasticNet as ElasticNet
 from .estimators.transformed.boxcox import BoxCox as BoxCox
 from .estimators.transformed.lognormal import LogNormal as LogNormal
 from .families.base import Family as Family

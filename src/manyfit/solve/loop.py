@@ -71,20 +71,35 @@ def minimise(
     theorem, not from the iterations.
     """
     points = Point(start, further), Point(start if retreat is None else retreat, further)
-    found = _search(step, *lax.stop_gradient((problem, design, solver, *points, jnp.asarray(skip))))
+    fixed = lax.stop_gradient((problem, design, solver, *points, jnp.asarray(skip)))
+    found, _ = _search(step, step.memory(design, solver), *fixed)
     point = at_root(problem, design, Point(found.coef, found.further))
     return found._replace(coef=point.coef, further=point.further)
 
 
+def resume(
+    problem: Problem,
+    design: Design,
+    solver: Solver,
+    start: Point,
+    step: Step,
+    memory: Any,
+    skip: Array,
+) -> tuple[Solution, Any]:
+    """One of a series of searches that hand on the step's memory. It has no derivative."""
+    return _search(step, *lax.stop_gradient((memory, problem, design, solver, start, start, skip)))
+
+
 def _search(
     rule: Step,
+    memory: Any,
     problem: Problem,
     design: Design,
     solver: Solver,
     start: Point,
     retreat: Point,
     skip: Array,
-) -> Solution:
+) -> tuple[Solution, Any]:
     budget = _CAREFUL_ITERATIONS if solver.careful else _QUICK_ITERATIONS
 
     def unfinished(carry: tuple[_State, Array, Any]) -> Array:
@@ -106,8 +121,7 @@ def _search(
     zero, count = jnp.zeros((), start.coef.dtype), jnp.int32(0)
     step, outcome = jax.tree.map(jnp.subtract, start, retreat), when(skip, _STUCK)
     state = _State(retreat, step, zero + jnp.inf, zero, zero, jnp.asarray(False), outcome, count)
-    begun = state, count, rule.memory(design, solver)
-    state, count, _ = lax.while_loop(unfinished, advance, begun)
+    state, count, memory = lax.while_loop(unfinished, advance, (state, count, memory))
 
     converged = state.outcome == _CONVERGED
     status = first(
@@ -116,7 +130,7 @@ def _search(
         solver.failure(~converged, Status.NOT_CONVERGED),
     )
     end = jax.tree.map(lambda at, by: at + jnp.where(converged, by, 0), state.point, state.step)
-    return Solution(end.coef, end.further, state.step.coef, state.iterations, status)
+    return Solution(end.coef, end.further, state.step.coef, state.iterations, status), memory
 
 
 def _iterate(
