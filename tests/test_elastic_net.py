@@ -124,7 +124,7 @@ def test_there_are_no_standard_errors():
         ({"penalty": 0}, "penalty must be a positive number"),
         ({"penalty": "aic"}, "'cv' or 'bic'"),
         ({"penalty": [0.1, -1]}, "Each value in penalty"),
-        ({"penalty": []}, "flat list"),
+        ({"penalty": []}, "list of values"),
         ({"penalty": 0.1, "grid": [1]}, "grid is for"),
         ({"l1_ratio": 1.5}, "l1_ratio must be at most 1"),
         ({"folds": 1}, "folds must be"),

@@ -156,3 +156,30 @@ def test_known_weights_can_replace_residual_weights_and_give_standard_errors():
 def test_bad_settings_are_named(estimator, message):
     with pytest.raises(ValueError, match=message):
         mf.fit(estimator, *stack_loss())
+
+
+@pytest.mark.parametrize("padding", [0, 30])
+def test_a_wide_design_has_the_textbook_ridge_fit(padding):
+    rng = np.random.default_rng(5)
+    n, p, k = 12, 30, 0.3
+    x, y, w = rng.normal(2, 1, (n, p)), rng.normal(size=n), rng.uniform(0.5, 2, n)
+    x[:, 3] = 2
+    lengths = w @ (x - np.average(x, axis=0, weights=w)) ** 2
+    to_coef = np.linalg.solve(x.T * w @ x + k * np.diag(lengths), x.T * np.sqrt(w))
+    rest = np.eye(n) - np.sqrt(w)[:, None] * x @ to_coef
+    variance = np.sum((rest @ (np.sqrt(w) * y)) ** 2) / np.sum(rest**2)
+
+    units = 10.0 ** rng.choice([-9, 0, 9], p)
+    padded = np.pad(x * units, ((padding, 0), (0, 1)))  # and a column of zeros
+    fit = mf.fit(mf.Ridge(k), padded, np.pad(y, (padding, 0)), weights=np.pad(w, (padding, 0)))
+
+    np.testing.assert_allclose(fit.coef[:p] * units, to_coef @ (np.sqrt(w) * y), rtol=1e-8)
+    np.testing.assert_allclose((fit.se[:p] * units) ** 2, variance * (to_coef**2).sum(1), rtol=1e-8)
+    np.testing.assert_allclose([fit.df_resid, n - fit.effective_df], np.trace(rest), rtol=1e-8)
+    assert fit.coef[p] == 0
+
+
+@pytest.mark.parametrize("k", ["hkb", "gcv", 0])
+def test_least_squares_is_refused_by_name_on_a_wide_design(k):
+    with pytest.raises(ValueError, match=f"k={k!r} rests on least squares"):
+        mf.fit(mf.Ridge(k), np.eye(3, 5), np.ones(3))

@@ -53,6 +53,22 @@ def check_number(
     raise ValueError(f"{argument} must be {allowed}, not {value!r}.")
 
 
+def traced(values: Any) -> bool:
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(values))
+
+
+def check_numbers(argument: str, values: Any, zero: bool = False, most: int | None = None) -> None:
+    """Require a list of numbers that each pass ``check_number``."""
+    if traced(values):
+        return
+    points = np.asarray(values, object)
+    if points.ndim != 1 or not len(points):
+        raise ValueError(f"{argument} must be a list of values, not {values!r}.")
+    check_count(f"The length of {argument}", len(points), most=most)
+    for point in points:
+        check_number(f"Each value in {argument}", point, zero=zero)
+
+
 def check_count(
     argument: str,
     value: Any,

@@ -61,6 +61,12 @@ class Intercept:
         return constant & (jnp.arange(len(raw)) == jnp.argmax(constant))
 
     @cached_property
+    def varying(self) -> Array:
+        """False for every constant column, zeros included."""
+        _, centred, raw = self.known_moments
+        return centred > tolerances.SPANNED(raw) * raw
+
+    @cached_property
     def rough(self) -> Array:
         """The coefficients that give a constant, near enough for a start."""
         return self._work.regress(self._ones)

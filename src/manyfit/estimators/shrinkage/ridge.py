@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from manyfit.core.checks import check_number
+from manyfit.core.checks import Unavailable, check_number, check_numbers, traced
 from manyfit.core.data import Data, Fit
 from manyfit.core.status import Status, first, when
 from manyfit.estimators.contract import Kind
@@ -22,6 +22,7 @@ from manyfit.estimators.shrinkage.standardised import (
     shrink,
     standardise,
 )
+from manyfit.estimators.shrinkage.wide import or_wide, wide_ridge
 from manyfit.numerics.elementary import exp
 from manyfit.numerics.roots import find_root
 from manyfit.numerics.sums import dot, total
@@ -41,7 +42,8 @@ class Ridge(LinearEstimator):
 
     ``k`` is a number or a rule, with p slopes and s² from least squares: "hkb1975" is p s²/‖b‖²,
     "hkb" is (p - 2) s²/‖b‖², "lw" is (p - 2) s²/‖centred fit‖², and "gcv" minimises generalised
-    cross-validation over ``grid``, or over every k if there is none.
+    cross-validation over ``grid``, or over every k if there is none. Given a positive number, X
+    may have more columns than rows.
     """
 
     k: Any = "hkb1975"
@@ -52,20 +54,36 @@ class Ridge(LinearEstimator):
     caveat = SHRUNKEN
     needs_full_rank = False
 
+    @property
+    def spare_rows(self) -> int:
+        return 1 if isinstance(self.k, str) else 0
+
     def check(self, n: int, p: int) -> None:
         check_number("k", self.k, words=RULES, zero=True)
         if self.grid is not None:
             if not (isinstance(self.k, str) and self.k == "gcv"):
                 raise ValueError(f"grid is for k='gcv', not k={self.k!r}.")
-            _check_grid(self.grid)
-        super().check(n, p)
+            check_numbers("grid", self.grid, zero=True)
+        if n <= p and (isinstance(self.k, str) or not (traced(self.k) or np.all(self.k > 0))):
+            raise ValueError(
+                f"X has {n} rows and {p} columns, but k={self.k!r} rests on least squares, which "
+                "needs more rows than columns (n > p). Give k a positive number, or choose the "
+                "penalty with ElasticNet('gaussian', penalty='cv', l1_ratio=0)."
+            )
 
     def prepare(self, data: Data) -> tuple[Self, Data]:
         # As a list, each point of the grid would be an argument of the compiled program.
-        listed = self.grid is not None and not _traced(self.grid)
+        listed = self.grid is not None and not traced(self.grid)
         return (self.replace(grid=np.asarray(self.grid, float)) if listed else self), data
 
     def solve(self, work: Workspace) -> Fit:
+        fit = wide_ridge(work, self.k) if _wide(work) else self._tall(work)
+        if not (_wide(work) or isinstance(self.k, str) or work.rows.weights is None):
+            fit = or_wide(work, self.k, fit)
+        left = work.rows.count - fit.effective_df + work.intercept.column.any()
+        return fit.replace(extra=fit.extra | {"gcv": fit.deviance / left**2})
+
+    def _tall(self, work: Workspace) -> Fit:
         ols, scale = work.share(least_squares), work.share(standardise)
         if isinstance(self.k, str):
             k, status = self._chosen(work, ols, scale), ols.status
@@ -78,10 +96,7 @@ class Ridge(LinearEstimator):
         # A given penalty copes with dependent columns, where least squares has no variance.
         dispersion = jnp.where(ols.status == Status.OK, ols.dispersion, fit.deviance / left)
         return fit.replace(
-            dispersion=dispersion,
-            cov=dispersion * fit.cov,
-            status=first(status, fit.status),
-            extra=fit.extra | {"gcv": fit.deviance / (left + scale.intercept.any()) ** 2},
+            dispersion=dispersion, cov=dispersion * fit.cov, status=first(status, fit.status)
         )
 
     def _chosen(self, work: Workspace, ols: Fit, scale: Standardised) -> Array:
@@ -97,21 +112,17 @@ class Ridge(LinearEstimator):
         return jnp.maximum(scale.slopes - 2, 0) * ols.dispersion / size
 
     def equations(self, fitted: Fitted) -> Equations:
+        if _wide(fitted.work):
+            raise Unavailable(
+                "Cannot give a sandwich or influence measures, because X has no more rows than "
+                "columns. A pairs bootstrap needs neither."
+            )
         return ridge_equations(fitted)
 
 
-def _traced(grid: Any) -> bool:
-    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(grid))
-
-
-def _check_grid(grid: Any) -> None:
-    if _traced(grid):
-        return
-    points = np.asarray(grid, object)
-    if points.ndim != 1 or not len(points):
-        raise ValueError(f"grid must be a list of values for k, not {grid!r}.")
-    for point in points:
-        check_number("Each value in grid", point, zero=True)
+def _wide(work: Workspace) -> bool:
+    n, p = work.x.shape
+    return n <= p
 
 
 def _by_gcv(work: Workspace, ols: Fit, scale: Standardised, grid: Any) -> Array:

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from manyfit.core.checks import check_count, check_number
+from manyfit.core.checks import check_count, check_number, check_numbers, traced
 from manyfit.core.data import Data, Fit
 from manyfit.core.status import Status, first, when
 from manyfit.core.value import static
@@ -31,7 +31,7 @@ _TALL_MIN_RATIO, _WIDE_MIN_RATIO = 1e-4, 1e-2  # glmnet's
 
 
 class ElasticNet(FamilyEstimator):
-    """Minimise deviance/(2 Σw) + penalty · (l1_ratio ‖b‖₁ + (1 - l1_ratio) ‖b‖²/2), as glmnet does.
+    """Minimise deviance/(2 Σw) + penalty (l1_ratio ‖b‖₁ + (1 - l1_ratio) ‖b‖²/2), like glmnet.
 
     b are the slopes of standardised columns, and a constant column is a free intercept (Friedman,
     Hastie and Tibshirani 2010). For least squares the ‖b‖² term is divided by the standard
@@ -68,18 +68,18 @@ class ElasticNet(FamilyEstimator):
 
     def check(self, n: int, p: int) -> None:
         if isinstance(self.penalty, list | tuple | range) or np.ndim(self.penalty):
-            _check_penalties("penalty", self.penalty)
+            check_numbers("penalty", self.penalty, most=_MOST_PENALTIES)
         else:
             check_number("penalty", self.penalty, words=RULES)
         if self.grid is not None:
             if self._rule not in ("cv", "bic"):
                 raise ValueError("grid is for penalty='cv' or 'bic'. Give a path as the penalty.")
-            _check_penalties("grid", self.grid)
+            check_numbers("grid", self.grid, most=_MOST_PENALTIES)
         check_number("l1_ratio", self.l1_ratio, zero=True)
         check_number("min_ratio", self.min_ratio, words=[None])
         for name in ("l1_ratio", "min_ratio"):
             share = getattr(self, name)
-            if not isinstance(share, jax.core.Tracer | None) and share > 1:
+            if not (share is None or traced(share)) and share > 1:
                 raise ValueError(f"{name} must be at most 1, not {share!r}.")
         check_count("n_penalties", self.n_penalties, least=2, most=_MOST_PENALTIES)
         check_count("folds", self.folds, least=2, most=_MOST_FOLDS)
@@ -93,7 +93,7 @@ class ElasticNet(FamilyEstimator):
         listed = {
             name: np.asarray(values, float)
             for name in ("penalty", "grid")
-            if not isinstance(values := getattr(self, name), str | None) and not _traced(values)
+            if not isinstance(values := getattr(self, name), str | None) and not traced(values)
         }
         return self.replace(**listed), data
 
@@ -147,7 +147,7 @@ class ElasticNet(FamilyEstimator):
         given, one = self.grid if self._rule else self.penalty, jnp.ones((), work.x.dtype)
         if given is not None:
             return jnp.atleast_1d(jnp.asarray(given, one.dtype)), one
-        wide = work.rows.count < jnp.sum(work.share(Scaled.of).varying)
+        wide = work.rows.count < jnp.sum(work.intercept.varying)
         usual = jnp.where(wide, _WIDE_MIN_RATIO, _TALL_MIN_RATIO)
         least = one * (usual if self.min_ratio is None else self.min_ratio)
         return least ** jnp.linspace(0, 1, self.n_penalties, dtype=one.dtype), one * jnp.nan
@@ -227,18 +227,3 @@ def _folds(work: Workspace, count: int) -> Array:
     keys = [dot(x, unrelated), rows.offset, rows.weights, rows.mask(rows.y, jnp.inf)]
     order = jnp.lexsort([lax.stop_gradient(key) for key in keys if key is not None])
     return jnp.argsort(order) % count
-
-
-def _traced(values: object) -> bool:
-    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(values))
-
-
-def _check_penalties(name: str, values: object) -> None:
-    if _traced(values):
-        return
-    points = np.asarray(values, object)
-    if points.ndim != 1 or not len(points):
-        raise ValueError(f"{name} must be a flat list of positive numbers, not {values!r}.")
-    check_count(f"The length of {name}", len(points), most=_MOST_PENALTIES)
-    for point in points:
-        check_number(f"Each value in {name}", point)

@@ -33,17 +33,16 @@ class Scaled(NamedTuple):
     centre: Array
     scale: Array
     intercept: Array
-    varying: Array
 
     @staticmethod
     def of(work: Workspace) -> "Scaled":
-        intercept, (mean, centred, raw) = work.intercept.column, work.intercept.known_moments
-        varying = centred > tolerances.SPANNED(raw) * raw
+        intercept, varying = work.intercept.column, work.intercept.varying
+        mean, centred, _ = work.intercept.known_moments
         variance = centred / total(work.rows.weigh(work.design.ones))
         scale = jnp.where(intercept, mean, jnp.sqrt(jnp.where(varying, variance, 1)))
         centre = jnp.where(varying & intercept.any(), mean, 0)
         x = jnp.where(varying[None], (work.x - centre[None]) / scale[None], intercept[None])
-        return Scaled(x, centre, scale, intercept, varying)
+        return Scaled(x, centre, scale, intercept)
 
     def restore(self, coef: Array) -> Array:
         """In the units of X."""
