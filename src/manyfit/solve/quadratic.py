@@ -11,7 +11,7 @@ from jax import Array, lax
 
 from manyfit.numerics import tolerances
 from manyfit.numerics.roots import find_root
-from manyfit.numerics.sums import dot, total
+from manyfit.numerics.sums import computed_once, dot, total
 from manyfit.solve.design import Design, invert
 from manyfit.solve.passes import Solver
 
@@ -107,6 +107,7 @@ class Support(NamedTuple):
         vector = jnp.where(really, jnp.where(adding, jnp.where(here, -1, pull), row), 0)
         scaled = jnp.where(really, vector / jnp.where(adding, pivot, -row[slot]), 0)
         kept = jnp.where(here & ~adding, 0, jnp.ones_like(row))
+        vector, scaled, kept = map(computed_once, (vector, scaled, kept))
         inverse = (self.inverse + vector[:, None] * scaled[None, :]) * jnp.outer(kept, kept)
         own = really & (jnp.arange(len(self.signs)) == j)
         return Support(
