@@ -1,6 +1,7 @@
-"""BestSubset on sparse gamma data, n = p = 500 with five true slopes, on one core.
+"""Sparse regression on one core.
 
-Its time is set beside abess's, and its recovery beside abess's and skscope's.
+Paths of 50 elastic nets are timed beside scikit-learn's and glum's. BestSubset, on gamma data with
+n = p = 500 and five true slopes, is timed beside abess, and its recovery set beside skscope's too.
 """
 
 import os
@@ -18,6 +19,8 @@ import jax.numpy as jnp  # noqa: E402
 import numpy as np  # noqa: E402
 from abess import GammaRegression  # noqa: E402
 from common import report, seconds  # noqa: E402
+from glum import GeneralizedLinearRegressor  # noqa: E402
+from sklearn.linear_model import enet_path  # noqa: E402
 from skscope import ScopeSolver  # noqa: E402
 
 import manyfit as mf  # noqa: E402
@@ -55,6 +58,42 @@ def skscope(x, y):
         solver = ScopeSolver(x.shape[1], SIZE + 1, preselect=[0])
         return solver.solve(loss, init_params=start, init_support_set=[0], jit=True)[1:]
 
+
+def scikit_learn_paths(predictors, y, penalties, l1_ratio):
+    pairs = zip(predictors, y, strict=True)
+    return np.array([enet_path(*pair, alphas=penalties, l1_ratio=l1_ratio)[1].T for pair in pairs])
+
+
+def glum_paths(predictors, y, penalties, l1_ratio):
+    model = GeneralizedLinearRegressor(alpha=list(penalties), alpha_search=True, l1_ratio=l1_ratio)
+    return np.array([model.fit(*pair).coef_path_ for pair in zip(predictors, y, strict=True)])
+
+
+def standardised(values):
+    return (values - values.mean(axis=1, keepdims=True)) / values.std(axis=1, keepdims=True)
+
+
+def compare_paths(p, l1_ratio, count=256):
+    """On standardised data the three libraries' penalties mean the same."""
+    rng, penalties = np.random.default_rng(1), np.geomspace(0.5, 0.005, 50)
+    predictors = standardised(rng.normal(size=(count, 100, p)))
+    y = standardised(predictors[:, :, :SIZE].sum(axis=2) + rng.normal(size=(count, 100)))
+    x = np.insert(predictors, 0, 1, axis=2)
+    net = mf.ElasticNet("gaussian", penalty=penalties, l1_ratio=l1_ratio)
+    path = mf.fit(net, x, y, threads=1).path[:COUNT, :, 1:]
+    ours = seconds(partial(mf.fit, net, x, y, threads=1), 3) / count
+    few, times = ([*map(np.asfortranarray, predictors[:COUNT])], y[:COUNT]), []
+    for paths in (scikit_learn_paths, glum_paths):
+        # Their default tolerances leave errors of this order.
+        assert np.median(np.abs(paths(*few, penalties, l1_ratio) - path).max(axis=2)) < 1e-2
+        times.append(seconds(partial(paths, *few, penalties, l1_ratio), 2) / COUNT)
+    work = f"50 penalties, 100 × {p}, l1_ratio {l1_ratio}, against the faster peer"
+    report(work, min(times) / ours, 2)
+
+
+for p in (20, 200):
+    for l1_ratio in (1.0, 0.5):
+        compare_paths(p, l1_ratio)
 
 for structure, correlation in [("ar", 0.0), ("ar", 0.8), ("constant", 0.8)]:
     x, y, truth = sample(structure, correlation)

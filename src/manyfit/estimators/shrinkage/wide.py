@@ -69,7 +69,8 @@ def or_wide(work: Workspace, k: Array, tall: Fit) -> Fit:
     """``tall``, unless rows of weight zero hide a wide design, which a careful pass then fits."""
     short = (work.df_resid < 1) & (tall.status != Status.INVALID_DATA)
     if not work.solver.careful:
-        return tall.replace(status=first(work.solver.needs_care(short), tall.status))
+        status = first(work.solver.needs_care(short), tall.status)
+        return tall.replace(status=status, df_resid=jnp.maximum(work.df_resid, 0))
     kept = jnp.argsort(-jnp.asarray(work.rows.weights))[: work.x.shape[1]]
     data = jax.tree.map(lambda part: part[kept], work.data)
     # The fit that is not used must still have finite derivatives, so it gets a penalty.
