@@ -1,6 +1,5 @@
 """The lasso and the elastic net, for any family."""
 
-from collections.abc import Sequence
 from dataclasses import KW_ONLY
 from typing import Literal, Self
 
@@ -12,6 +11,7 @@ from jax import Array, lax
 from manyfit.core.checks import check_count, check_number, check_numbers, traced
 from manyfit.core.data import Data, Fit
 from manyfit.core.status import Status, first, when
+from manyfit.core.types import Scalar, Vector
 from manyfit.core.value import static
 from manyfit.estimators.contract import Kind
 from manyfit.estimators.glm.iwls import FamilyEstimator
@@ -21,8 +21,6 @@ from manyfit.numerics.sums import dot, total
 from manyfit.solve.passes import most_urgent, provisional
 from manyfit.solve.proximal import slots
 from manyfit.solve.workspace import Workspace
-
-Penalties = Sequence[float] | np.ndarray | Array
 
 RULES = ("cv", "bic", "path")
 _MOST_PENALTIES = 10_000
@@ -46,11 +44,11 @@ class ElasticNet(FamilyEstimator):
     """
 
     _: KW_ONLY
-    penalty: float | Penalties | Literal["cv", "bic", "path"] = "cv"
-    l1_ratio: float = 1.0
-    grid: Penalties | None = None
+    penalty: Scalar | Vector | Literal["cv", "bic", "path"] = "cv"
+    l1_ratio: Scalar = 1.0
+    grid: Vector | None = None
     n_penalties: int = static(default=100)
-    min_ratio: float | None = None
+    min_ratio: Scalar | None = None
     folds: int = static(default=10)
 
     kind = Kind.SELECTED
@@ -178,7 +176,9 @@ class ElasticNet(FamilyEstimator):
         counted = (sizes > 0) & (statuses == Status.OK)
         shares = jnp.where(counted, sizes, 0) / jnp.sum(jnp.where(counted, sizes, 0))
         errors = 2 * jnp.asarray(paths.held_out) / jnp.where(counted, sizes, 1)[:, None]
-        errors = jnp.where(counted[:, None], jnp.where(paths.status == 0, errors, jnp.nan), 0)
+        errors = jnp.where(
+            counted[:, None], jnp.where(paths.status == Status.OK, errors, jnp.nan), 0
+        )
         mean = dot(shares, errors)
         se = jnp.sqrt(dot(shares, (errors - mean[None]) ** 2) / (jnp.sum(counted) - 1))
         status = first(
