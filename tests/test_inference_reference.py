@@ -8,7 +8,7 @@ from reference import assert_matches, cases, glm_estimator
 
 import manyfit as mf
 from manyfit import inference
-from manyfit.estimators.bayes.base import group_codes
+from manyfit.core.clusters import label_codes
 
 FIT_KEYS = {"status", "coef", "se", "dispersion", "deviance", "df_resid", "sigma"}
 FIT_KEYS |= {"theta", "se_theta"}
@@ -50,7 +50,7 @@ def test_inference_matches_the_outside_answer(name):
     result = mf.fit(glm_estimator(case), case["X"], case["y"], case["weights"], case["offset"])
     groups = case["model"].get("groups")
 
-    got = result._compute(everything, wanted=wanted, groups=groups and group_codes(groups))
+    got = result._compute(everything, wanted=wanted, groups=groups and label_codes(groups))
 
     assert got.keys() == wanted
     assert np.isfinite(np.concatenate([np.ravel(value) for value in got.values()])).all()

@@ -11,7 +11,7 @@ from manyfit.report.comparison import Comparison
 from manyfit.report.summary import describe
 
 
-def compare(*results: Any, level: float = 0.95, cov: str = "model") -> Comparison:
+def compare(*results: Any, level: float = 0.95, cov: str | None = None) -> Comparison:
     """Several results for one response, side by side. Their terms may differ.
 
     Give the results one by one, as a list, or as a mapping from the names to show.

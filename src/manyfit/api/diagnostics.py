@@ -8,8 +8,8 @@ import numpy as np
 from manyfit import inference
 from manyfit.api.inference import Inference
 from manyfit.core.checks import check_count
+from manyfit.core.clusters import label_codes
 from manyfit.core.limits import MOST_BINS, MOST_RESAMPLES
-from manyfit.estimators.bayes.base import group_codes
 from manyfit.inference.resampling import analyses
 from manyfit.inference.wald import Test
 
@@ -58,7 +58,7 @@ class Diagnostics(Inference):
         if kept is not None and labels.shape == (whole,) and np.max(kept) < whole:
             labels = labels[kept]  # a column of the whole frame, of which some rows were dropped
         codes, each = self._check_batch("groups", labels, (n,))
-        codes = group_codes(codes)
+        codes = label_codes(codes)
         if each:
             return self._compute(inference.levene, {"groups": codes}, **settings)
         if not 0 < codes.max() < n - 1:

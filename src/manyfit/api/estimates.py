@@ -56,6 +56,7 @@ class Estimates:
         self.coef, self.se = shown.coef, shown.se
         self.dispersion, self.deviance = shown.dispersion, shown.deviance
         self.iterations, self.status, self.df_resid = shown.iterations, shown.status, shown.df_resid
+        self.cov_type: str = fit.cov_type  # of ``se`` and ``cov``, and the default everywhere
         self.extra: dict[str, Any] = shown.extra
 
     @property

@@ -36,6 +36,7 @@ def fit(  # type: ignore[misc]
     *,
     formula: str | None = None,
     data: Any = None,
+    clusters: Any = None,
     by: str | Sequence[str] | None = None,
     level: float | None = None,
     dtype: Any = "float64",
@@ -52,6 +53,9 @@ def fit(  # type: ignore[misc]
     ``offset`` can then name columns. ``by`` names the columns whose groups are fitted apart, and
     the result is a frame with a row per group and term, with intervals at ``level`` (0.95).
 
+    ``clusters`` holds a label for each row, ``(n,)`` or ``(R, n)``, or names a column. Standard
+    errors, tests and intervals then allow for any correlation within clusters.
+
     ``dtype="float32"`` trades accuracy for speed, and refits in float64 whatever it cannot vouch
     for. ``threads`` defaults to every core. ``on_device=True`` returns JAX arrays that stay on
     the device. A data set that fails has NaN estimates and a status, and one warning counts them.
@@ -65,9 +69,13 @@ def fit(  # type: ignore[misc]
         if data is None:
             data, y = y, None
     if formula is None and data is None and by is None and X is not None and y is not None:
-        index = shared_index(index_of(X), per_row(estimator, Data(X, y, weights, offset)))
+        index = shared_index(
+            index_of(X), per_row(estimator, Data(X, y, weights, offset, clusters=clusters))
+        )
         with engine_settings():
-            estimator, arrays = ready(estimator, checked(X, y, weights, offset, on_device))
+            estimator, arrays = ready(
+                estimator, checked(X, y, weights, offset, on_device, clusters)
+            )
             small = (batch_size(arrays) or 1) * arrays.x.shape[-1] ** 2 <= _MOST_COVARIANCES_KEPT
             fitted = fit_batch(estimator, arrays, with_cov=small, **options)
             result = Result(estimator, Snapshot(arrays, threads), fitted, options)
@@ -82,7 +90,7 @@ def fit(  # type: ignore[misc]
 
     from manyfit.api.formulas import fit_frame, model_frame
 
-    frame = model_frame(estimator, formula, data, weights, offset, by)
+    frame = model_frame(estimator, formula, data, weights, offset, by, clusters=clusters)
     if by is None:
         result = fit_frame(estimator, frame, options)
         result._index = index_of(data)

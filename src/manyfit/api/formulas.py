@@ -28,6 +28,7 @@ def model_frame(
     offset: Any = None,
     by: str | Sequence[str] | None = None,
     namespace: Mapping[str, Any] | None = None,
+    clusters: Any = None,
 ) -> ModelFrame:
     names = list(by) if isinstance(by, list | tuple) else [by]
     if by is not None and not (names and all(isinstance(name, str) for name in names)):
@@ -39,6 +40,7 @@ def model_frame(
         weights=weights,
         offset=offset,
         groups=estimator.row_labels,
+        clusters=clusters,
         by=[] if by is None else list(dict.fromkeys(map(str, names))),
     )
 
@@ -74,6 +76,8 @@ def fit_frame(estimator: Estimator, frame: ModelFrame, options: dict[str, Any]) 
                 "values. Use fewer terms or more rows."
             )
         estimator, data = ready(estimator, frame.arrays(y))
+        if data.clusters is not None:
+            data.clusters.check_several()
         fitted = fit_batch(estimator, data, with_cov=True, **options)
         status, cause = Status(int(fitted.status[0])), None
         if status != Status.OK:

@@ -85,6 +85,13 @@ def _ruled_out(
     p = len(frame.encoder.columns)
     status, causes = np.zeros(len(sizes), np.int8), lacking_levels(frame)
     status[list(causes)] = Status.RANK_DEFICIENT
+    if frame.clusters is not None and frame.grouping is not None:
+        distinct = pd.Series(frame.clusters).groupby(frame.grouping.codes).nunique()
+        for group in distinct.index[distinct < 2].tolist():
+            status[group], causes[group] = (
+                Status.TOO_FEW_OBSERVATIONS,
+                "all rows are in one cluster",
+            )
     short = [n for n in np.unique(sizes).tolist() if not enough_rows(estimator, n, p)]
     for group in np.flatnonzero(np.isin(sizes, short)).tolist():
         status[group], causes[group] = Status.TOO_FEW_OBSERVATIONS, too_few(int(sizes[group]), p)
@@ -135,6 +142,7 @@ def _table(
     assert frame.grouping is not None
     terms, count = frame.encoder.terms, len(status)
     df = np.full(count, np.inf) if estimator.fixed_dispersion else fit.df_resid
+    df = df if fit.df is None else fit.df
     reasons = np.zeros(count, np.int32)
     reasons[list(causes)] = 1 + np.arange(len(causes))
     per_group = {

@@ -9,11 +9,12 @@ from manyfit import inference
 from manyfit.api.estimates import Estimates
 from manyfit.batch.arrays import as_numbers
 from manyfit.batch.transfer import Numbers
-from manyfit.core.checks import check_choice, check_level
+from manyfit.core.checks import check_level
 from manyfit.core.indexes import check_column_order, index_of, shared_index
 from manyfit.core.limits import check_memory
+from manyfit.estimators.clustered import CLUSTERED
 from manyfit.families.gamma import Shape
-from manyfit.inference.covariance import COVARIANCES
+from manyfit.inference.covariance import named
 from manyfit.inference.hypotheses import restrictions
 from manyfit.inference.overview import MEASURES, overview
 from manyfit.inference.prediction import Prediction
@@ -22,26 +23,39 @@ from manyfit.report.summary import coefficient_columns
 
 
 class Inference(Estimates):
-    """Wherever it appears, ``cov`` is "model", the estimator's own, or "hc0" to "hc3"."""
+    """Wherever it appears, ``cov`` is "model", the estimator's own, "hc0" to "hc3", "cr1" or "cr2".
 
-    def covariance(self, cov: str = "model") -> Any:
-        check_choice("cov", cov, COVARIANCES)
-        return self.cov if cov == "model" else self._compute(inference.covariance, cov=cov)
+    The default is ``cov_type``, which is "model" unless the fit has clusters.
+    """
 
-    def standard_errors(self, cov: str = "model") -> Any:
-        check_choice("cov", cov, COVARIANCES)
+    def covariance(self, cov: str | None = None) -> Any:
+        cov = named(cov, self.cov_type)
+        return self.cov if cov == self.cov_type else self._compute(inference.covariance, cov=cov)
+
+    def standard_errors(self, cov: str | None = None) -> Any:
+        cov = named(cov, self.cov_type)
         if cov in self._overviews:
             return self._overviews[cov]["se"]
-        return self.se if cov == "model" else self._compute(inference.standard_errors, cov=cov)
+        return (
+            self.se if cov == self.cov_type else self._compute(inference.standard_errors, cov=cov)
+        )
 
-    @property
-    def _df(self) -> np.ndarray:
+    def degrees_of_freedom(self, cov: str | None = None) -> np.ndarray:
+        """Of each coefficient's t statistic. They are infinite for a z statistic."""
+        df = self._df(cov)
+        return np.broadcast_to(df if df.ndim == self.coef.ndim else df[..., None], self.coef.shape)
+
+    def _df(self, cov: str | None) -> np.ndarray:
+        if (cov := named(cov, self.cov_type)) in CLUSTERED:
+            if cov == self.cov_type:
+                return np.asarray(self._shown(self._fit.df), float)
+            return np.asarray(self._compute(inference.degrees_of_freedom, cov=cov))
         df = np.asarray(self.df_resid, float)
         return np.full_like(df, np.inf) if self.estimator.fixed_dispersion else df
 
-    def _columns(self, level: float = 0.95, cov: str = "model") -> dict[str, np.ndarray]:
+    def _columns(self, level: float = 0.95, cov: str | None = None) -> dict[str, np.ndarray]:
         level = check_level(level)
-        return coefficient_columns(self.coef, self.standard_errors(cov), self._df, level)
+        return coefficient_columns(self.coef, self.standard_errors(cov), self._df(cov), level)
 
     @cached_property
     def statistic(self) -> np.ndarray:
@@ -53,12 +67,12 @@ class Inference(Estimates):
         """Two-sided, for each coefficient being zero."""
         return self._columns()["p_value"]
 
-    def conf_int(self, level: float = 0.95, cov: str = "model") -> np.ndarray:
+    def conf_int(self, level: float = 0.95, cov: str | None = None) -> np.ndarray:
         """``(..., p, 2)``: the lower and upper limits, from t or z."""
         columns = self._columns(level, cov)
         return np.stack([columns["conf_low"], columns["conf_high"]], axis=-1)
 
-    def wald_test(self, hypothesis: Any, value: Any = None, cov: str = "model") -> Test:
+    def wald_test(self, hypothesis: Any, value: Any = None, cov: str | None = None) -> Test:
         """The F test of linear restrictions.
 
         ``hypothesis`` is text such as ``"a = b, c = 1"``, the name of a term or factor, a list of
@@ -67,12 +81,12 @@ class Inference(Estimates):
         matrix, value = restrictions(hypothesis, value, self.labels.terms)
         return self._compute(inference.wald_test, matrix=matrix, value=value, cov=cov)
 
-    def f_test(self, cov: str = "model") -> Test:
+    def f_test(self, cov: str | None = None) -> Test:
         """The Wald test that every slope is zero. For least squares it is the usual F test."""
         return self._compute(inference.f_test, cov=cov)
 
-    def _overview(self, cov: str = "model") -> dict[str, Any]:
-        check_choice("cov", cov, COVARIANCES)
+    def _overview(self, cov: str | None = None) -> dict[str, Any]:
+        cov = named(cov, self.cov_type)
         if cov not in self._overviews:
             self._overviews[cov] = self._compute(overview, cov=cov)
         return self._overviews[cov]
@@ -124,7 +138,7 @@ class Inference(Estimates):
         offset: Any = None,
         scale: str = "response",
         level: float = 0.95,
-        cov: str = "model",
+        cov: str | None = None,
     ) -> Prediction:
         """``predict``, with a confidence interval for the mean and a standard error."""
         settings = {"scale": scale, "level": check_level(level), "cov": cov}

@@ -15,6 +15,7 @@ from manyfit.api.result import Result, count_failures, warn_of_failures
 from manyfit.batch.layout import engine_settings
 from manyfit.batch.resampling import code_digests, map_resamples
 from manyfit.core.checks import check_choice, check_count, check_level, choose
+from manyfit.core.clusters import Resampled
 from manyfit.core.data import Fit
 from manyfit.core.limits import MOST_RESAMPLES
 from manyfit.core.status import Status
@@ -43,6 +44,8 @@ if TYPE_CHECKING:
 
 def _result(fit: Any, data: tuple[Any, ...], options: dict[str, Any]) -> Result:
     if (isinstance(fit, Estimator) or callable(fit)) and "by" not in options:
+        if options.get("clusters") is not None:
+            options = options | {"clusters": Resampled(options["clusters"])}
         return fit_arguments(fit, *data, **options)
     if not isinstance(fit, Result):
         raise TypeError(
@@ -123,9 +126,11 @@ class Bootstrap:
     def _acceleration(self) -> np.ndarray:
         data = self.result._data.data
         n = data.x.shape[-2]
+        count = n if data.weights is None else np.sum(np.asarray(data.weights) > 0, -1)[..., None]
+        if data.clusters is not None:
+            n, count = data.clusters.slots, np.asarray(self.result.extra["clusters"])[..., None]
         groups = range(min(n, MOST_JACKKNIFE_GROUPS))
         left_out = self._jackknife(groups)
-        count = n if data.weights is None else np.sum(np.asarray(data.weights) > 0, -1)[..., None]
         real = np.arange(len(groups)) < count
         return summaries.acceleration(
             np.moveaxis(np.where(real[..., None], left_out, np.nan), -2, 0)
@@ -171,6 +176,7 @@ def bootstrap(
     "pairs", "wild" or "parametric". ``statistic`` is a JAX function of a ``Fit`` to resample in
     place of the coefficients. Resamples without a fit are counted, warned of and left out,
     except that separated ones enter the intervals of the coefficients at their limits.
+    If the fit has clusters, they are resampled whole.
     """
     scheme = choose("method", method, BOOTSTRAPS)
     check_count("resamples", resamples, least=2, most=MOST_RESAMPLES)
@@ -179,8 +185,13 @@ def bootstrap(
         raise ValueError("statistic must be a function of a fit, such as lambda fit: fit.coef[1].")
     result = _result(fit, data, options)
     measure = coefficients if statistic is None else _OfFit(statistic)
-    if statistic is not None and method == "pairs":
-        scheme = Pairs(coefficients_only=False)
+    if method == "pairs":
+        pairs, clusters = (
+            Pairs(coefficients_only=statistic is None),
+            result._data.unchecked.clusters,
+        )
+        gathers = clusters is not None and not pairs.shares_design(result.estimator)
+        scheme = pairs.for_clusters(clusters.codes) if gathers else pairs
     resampling = Measured(scheme, limiting_coefficients if statistic is None else measure)
     draws, status = _run(result, resampling, range(resamples), seed)
     warn_of_failures(status, "resamples")

@@ -9,6 +9,7 @@ import numpy as np
 from manyfit.api.diagnostics import Diagnostics
 from manyfit.core.checks import check_choice, check_level
 from manyfit.core.status import Status
+from manyfit.inference.covariance import named
 from manyfit.inference.overview import plot_data
 from manyfit.report import summary
 from manyfit.report.fit_plots import PANELS, diagnostic_figure
@@ -35,11 +36,12 @@ class Result(Diagnostics):
         """The number of failed data sets by cause."""
         return count_failures(self.status)
 
-    def tidy(self, level: float = 0.95, cov: str = "model") -> "pd.DataFrame":
+    def tidy(self, level: float = 0.95, cov: str | None = None) -> "pd.DataFrame":
         """A row per coefficient, and for a batch per data set and coefficient."""
         return summary.tidy_frame(self.labels.terms, self._columns(level, cov), self.status)
 
-    def _described(self, level: float, cov: str) -> summary.Described:
+    def _described(self, level: float, cov: str | None) -> summary.Described:
+        cov = named(cov, self.cov_type)
         level, measures = check_level(level), {}
         if self._alone and self.ok:
             own = {"dispersion": self.dispersion, "deviance": self.deviance, **self.extra}
@@ -54,7 +56,7 @@ class Result(Diagnostics):
             labels.response, labels.formula, labels.dropped, labels.cause,
         )  # fmt: skip
 
-    def summary(self, level: float = 0.95, cov: str = "model") -> summary.FitSummary:
+    def summary(self, level: float = 0.95, cov: str | None = None) -> summary.FitSummary:
         """A report to print, or to show in a notebook. A batch is summarised over its data sets."""
         return summary.summarise(self._described(level, cov))
 

@@ -6,10 +6,11 @@ import jax
 import numpy as np
 
 from manyfit.batch.transfer import Numbers
+from manyfit.core.clusters import Clusters
 from manyfit.core.data import Data
 from manyfit.core.limits import check_memory
 
-_PER_ROW = ("y", "weights", "offset", "groups")
+_PER_ROW = ("y", "weights", "offset", "groups", "clusters")
 
 
 def as_numbers(name: str, value: Any, keep_on_device: bool = False) -> Any:
@@ -34,7 +35,9 @@ def as_numbers(name: str, value: Any, keep_on_device: bool = False) -> Any:
     return array
 
 
-def checked(x: Any, y: Any, weights: Any, offset: Any, keep_on_device: bool = False) -> Data:
+def checked(
+    x: Any, y: Any, weights: Any, offset: Any, keep_on_device: bool = False, clusters: Any = None
+) -> Data:
     """The arrays as given, each with or without a leading batch axis."""
     x = as_numbers("X", x, keep_on_device)
     if x.ndim not in (2, 3) or x.shape[-1] == 0:
@@ -45,10 +48,12 @@ def checked(x: Any, y: Any, weights: Any, offset: Any, keep_on_device: bool = Fa
     n = x.shape[-2]
     sizes = {"X": len(x)} if x.ndim == 3 else {}
     parts = {}
-    for name, value in {"y": y, "weights": weights, "offset": offset}.items():
+    for name, value in {"y": y, "weights": weights, "offset": offset, "clusters": clusters}.items():
         if value is None and name != "y":
             continue
-        parts[name] = part = as_numbers(name, value, keep_on_device)
+        parts[name] = part = (
+            Clusters.of(value) if name == "clusters" else as_numbers(name, value, keep_on_device)
+        )
         if part.ndim not in (1, 2) or part.shape[-1] != n:
             raise ValueError(
                 f"{name} must have shape ({n},) or (R, {n}) to match the {n} rows of X, "
@@ -66,6 +71,8 @@ def checked(x: Any, y: Any, weights: Any, offset: Any, keep_on_device: bool = Fa
     check_memory(f"A design of {n:,} rows and {x.shape[-1]:,} columns", 8 * n * x.shape[-1])
     if "weights" in parts:
         _check_weights(parts["weights"])
+    if "clusters" in parts:
+        parts["clusters"].check_several()
     return Data(x, **parts)
 
 
@@ -100,5 +107,5 @@ def split(data: Data) -> tuple[dict[str, Any], dict[str, Any]]:
         if part is not None:
             side = rows if alone or _is_batched(name, part) else shared
             part = part[None] if alone else part
-            side[name] = part if name == "groups" else Numbers(part)
+            side[name] = part if name in ("groups", "clusters") else Numbers(part)
     return shared, rows

@@ -21,6 +21,7 @@ from manyfit.batch.code.identity import (
 )
 from manyfit.batch.workarounds.forking import check_not_forked
 from manyfit.batch.workarounds.programs import make_room, unseen
+from manyfit.core.clusters import Clusters, cluster_workload, unwrapped
 from manyfit.core.data import Data, Fit, check_shapes
 from manyfit.core.indexes import index_of, shared_index
 from manyfit.core.limits import check_memory
@@ -58,9 +59,11 @@ def code_of(estimator: Estimator, data: Data) -> Code:
     types = {"groups": jnp.int32}
     shapes = {
         name: jax.ShapeDtypeStruct((n, p) if name == "x" else (n,), types.get(name, dtype))
-        for name, part in vars(data).items()
+        for name, part in vars(data.replace(clusters=None)).items()
         if part is not None
     }
+    if data.clusters is not None:
+        shapes["clusters"] = data.clusters.replace(codes=jax.ShapeDtypeStruct((n,), jnp.int32))
     return identify(
         lambda estimator, one: _rehearse(estimator, Workspace(Data(**one), Solver())),
         cast(estimator, dtype),
@@ -73,27 +76,36 @@ def traceable(estimator: Estimator, data: Data) -> tuple[Estimator, Data]:
     check_not_forked()
     shared_index(index_of(data.x), per_row(estimator, data), "x")
     check_memory("The design", 8 * math.prod(getattr(data.x, "shape", ())))
-    parts = vars(data).values()
+    clusters = None if data.clusters is None else Clusters.of(data.clusters)
+    parts = vars(data.replace(clusters=None)).values()
     data = Data(*(None if part is None else jnp.asarray(unseen(part)) for part in parts))
-    check_shapes(data)
+    check_shapes(data.replace(clusters=clusters))
+    if clusters is not None:
+        clusters.check_several()
     estimator.check(*data.x.shape)
-    check_room(estimator, *data.x.shape)
+    check_room(estimator, *data.x.shape, clusters)
     estimator, data = estimator.prepare(data)
     dtype = jnp.result_type(data.x, data.y, float)
     numbers = jax.tree.map(lambda part: part.astype(dtype), data.replace(groups=None))
-    return cast(estimator, dtype), numbers.replace(groups=data.groups)
+    return cast(estimator, dtype), numbers.replace(
+        groups=data.groups, clusters=jax.tree.map(jnp.asarray, clusters)
+    )
 
 
 def per_row(estimator: Estimator, data: Data) -> dict[str, Any]:
     """Whatever the caller gave with a value for each row of x, by name."""
     groups = estimator.row_labels if data.groups is None else data.groups
-    return {"y": data.y, "weights": data.weights, "offset": data.offset, "groups": groups}
+    parts = {name: part for name, part in vars(data).items() if name != "x"}
+    return parts | {"groups": groups, "clusters": unwrapped(data.clusters)[0]}
 
 
-def check_room(estimator: Estimator, n: int, p: int) -> None:
+def check_room(estimator: Estimator, n: int, p: int, clusters: Clusters | None = None) -> None:
     """A fit holds its design, a weighted copy, and square matrices unless the design is wide."""
     numbers = 2 * n * p + 3 * p * min(n, p) + estimator.workload(n, p)
     check_memory(f"A fit to {n:,} rows and {p:,} columns", 8 * numbers)
+    if clusters is not None:
+        what = f"Clustering {p:,} coefficients' errors in up to {clusters.slots:,} clusters"
+        check_memory(what, 8 * cluster_workload(clusters, p))
 
 
 def fit_directly(estimator: Estimator, data: Data) -> Fit:

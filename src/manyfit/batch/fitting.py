@@ -9,6 +9,7 @@ from manyfit.batch.arrays import batch_size, split
 from manyfit.batch.direct import check_room, code_of
 from manyfit.batch.engine import Task, map_rows
 from manyfit.core.checks import check_choice, check_count
+from manyfit.core.clusters import cluster_workload
 from manyfit.core.data import Data, Fit
 from manyfit.core.limits import MOST_THREADS
 from manyfit.core.value import cast
@@ -58,13 +59,13 @@ def fit_batch(
 ) -> Fit:
     """A ``Fit`` with a row per data set. ``options`` go to ``map_rows``."""
     n, p = data.x.shape[-2:]
-    check_room(estimator, n, p)
+    check_room(estimator, n, p, data.clusters)
     shared, rows = split(data)
     copied = 0 if "x" in shared and keeps_products(n, p) else n * p
     return map_rows(
         _FitTask(cast(estimator, np.float64), shared, with_weights),
         rows,
-        row_numbers=estimator.workload(n, p) + p * p + copied,
+        row_numbers=estimator.workload(n, p) + p * p + copied + cluster_workload(data.clusters, p),
         shared_design="x" in shared,
         code=code_of(estimator, data),
         select=None if with_cov else lambda fit: fit.replace(cov=None),

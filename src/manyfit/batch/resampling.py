@@ -72,7 +72,7 @@ def map_resamples(
     threads: int | None,
 ) -> tuple[np.ndarray, np.ndarray]:
     """The values and status for each data set and each resample in ``numbers``."""
-    n, p = data.x.shape[-2:]
+    n, p = resampling.scheme.rows(estimator, data), data.x.shape[-1]
     count = len(fit.coef) * len(numbers)
     check_memory(f"Keeping {count:,} resamples", 2 * 8 * count)  # they are stacked from parts
     shared_design = resampling.scheme.shares_design(estimator)

@@ -10,6 +10,7 @@ from jax import Array
 from manyfit.batch.arrays import split
 from manyfit.batch.engine import Task, map_rows
 from manyfit.core.checks import check_count
+from manyfit.core.clusters import cluster_workload
 from manyfit.core.data import Data, Fit
 from manyfit.core.value import cast, static
 from manyfit.estimators.contract import Estimator
@@ -69,7 +70,11 @@ def map_statistic(
     return map_rows(
         _StatisticTask(statistic, estimator, shared, arrays, seed_words(seed), settings),
         (np.arange(len(fit.coef), dtype=np.uint32), rows, fit, batched),
-        row_numbers=estimator.workload(n, p) + n * p + p * p + more_numbers,
+        row_numbers=estimator.workload(n, p)
+        + n * p
+        + p * p
+        + more_numbers
+        + cluster_workload(data.clusters, p),
         shared_design="x" in shared and not more_numbers,
         **options,
     )

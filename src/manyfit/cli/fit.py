@@ -49,7 +49,11 @@ def fit(
         list[str] | None, Option(help="Fit each group of this column apart. Can be repeated.")
     ] = None,
     level: Annotated[float, Option(help="The level of the confidence intervals.")] = 0.95,
-    cov: Annotated[str, Option(help="Standard errors: model, or hc0 to hc3.")] = "model",
+    clusters: Annotated[str | None, Option(help="A column that labels clusters of rows.")] = None,
+    cov: Annotated[
+        str | None,
+        Option(help="model, hc0 to hc3, cr1, or cr2 (the default with --clusters)."),
+    ] = None,
     format: Annotated[str, Option(help="text, csv or json.")] = "text",
     decimal: Annotated[
         str | None, Option(help="The decimal mark, '.' or ',', if the file leaves it in doubt.")
@@ -74,9 +78,10 @@ def fit(
     from manyfit.inference.covariance import COVARIANCES
 
     check_choice("format", format := format.lower(), output.FORMATS)
-    check_choice("cov", cov := cov.lower(), COVARIANCES)
-    if by and cov != "model":
-        raise ValueError("--cov cannot be used with --by, which reports each model's own errors.")
+    if cov is not None:
+        check_choice("cov", cov := cov.lower(), COVARIANCES)
+    if by and cov not in (None, "cr2" if clusters else "model"):
+        raise ValueError("--cov cannot be used with --by, which reports each fit's default errors.")
     check_level(level)
     named = {"family": family, "link": link}
     shared: dict[str, Any] = {
@@ -88,7 +93,7 @@ def fit(
     estimators = methods.estimators(method, shared, imports=imports or ())
 
     labels = {name: estimator.row_labels for name, estimator in estimators.items()}
-    wanted = [formula, weights, offset, *(by or []), *labels.values()]
+    wanted = [formula, weights, offset, clusters, *(by or []), *labels.values()]
     mentioned = " ".join(text for text in wanted if isinstance(text, str))
     source = open_file(
         data, mentioned, decimal=decimal, encoding=encoding, sheet=sheet, as_is=as_is
@@ -99,7 +104,9 @@ def fit(
     fits: dict[str, Any] = {}
     for name, estimator in estimators.items():
         if (key := str(labels[name])) not in frames:
-            frames[key] = model_frame(estimator, formula, source, weights, offset, by or None, {})
+            frames[key] = model_frame(
+                estimator, formula, source, weights, offset, by or None, {}, clusters
+            )
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", UserWarning)
             fits[name] = (

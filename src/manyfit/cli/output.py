@@ -17,6 +17,11 @@ FORMATS = ("text", "csv", "json")
 _PER_TERM = ["term", "estimate", "std_error", "statistic", "p_value", "conf_low", "conf_high"]
 
 
+def _per_term(table: pd.DataFrame) -> list[str]:
+    """With clusters, each term has its own degrees of freedom."""
+    return [*_PER_TERM, "df"] if "df" in table else _PER_TERM
+
+
 class _Tidy:
     """``table`` has a row per method, group and term."""
 
@@ -47,9 +52,11 @@ class _Tidy:
         found = []
         for method, table in self.tables.items():
             p = table["term"].nunique()
-            terms = _records(table[_PER_TERM])
+            terms = _records(table[_per_term(table)])
             groups = _records(table[self.keys][::p])
-            for i, fit in enumerate(_records(table.drop(columns=self.keys + _PER_TERM)[::p])):
+            for i, fit in enumerate(
+                _records(table.drop(columns=self.keys + _per_term(table))[::p])
+            ):
                 group = {"group": groups[i]} if self.keys else {}
                 coefficients = terms[i * p : i * p + p]
                 found.append({"method": method, **group, **fit, "coefficients": coefficients})
@@ -75,7 +82,9 @@ def _records(table: pd.DataFrame) -> list[dict[str, Any]]:
 class Report(_Tidy):
     """Each method's fit to one data set."""
 
-    def __init__(self, formula: str, results: dict[str, Any], level: float, cov: str) -> None:
+    def __init__(
+        self, formula: str, results: dict[str, Any], level: float, cov: str | None
+    ) -> None:
         self.results, self.level, self.cov = results, level, cov
         super().__init__(formula, {name: self._tidy(result) for name, result in results.items()})
 
@@ -108,7 +117,7 @@ class GroupReport(_Tidy):
     def text(self) -> str:
         parts = []
         for method, table in self.tables.items():
-            shown = table[[*self.keys, *_PER_TERM, "nobs", "status"]].astype(
+            shown = table[[*self.keys, *_per_term(table), "nobs", "status"]].astype(
                 dict.fromkeys(self.keys, str)
             )
             firsts = table[:: table["term"].nunique()]

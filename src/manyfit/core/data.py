@@ -6,14 +6,15 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
-from manyfit.core.value import Value
+from manyfit.core.value import Value, static
 
 
 class Data(Value):
     """``x`` is the whole design, ``(n, p)``; the rest are ``(n,)``.
 
     ``weights`` are precision weights, and a row of weight zero counts for nothing. ``groups``
-    holds integer labels in ``[0, n)`` for rows that share a dispersion.
+    holds integer labels in ``[0, n)`` for rows that share a dispersion. ``clusters`` holds labels
+    of any kind for rows whose errors may be correlated, which the standard errors then allow for.
     """
 
     x: Any
@@ -21,6 +22,7 @@ class Data(Value):
     weights: Any = None
     offset: Any = None
     groups: Any = None
+    clusters: Any = None
 
 
 class Fit(Value):
@@ -28,6 +30,9 @@ class Fit(Value):
 
     ``weights`` are the final least-squares weights. ``extra`` holds what is particular to the
     estimator, such as ``prior_df``; its entries can be read as attributes too.
+
+    With clusters, ``cov_type`` names the covariance behind ``se`` and ``cov``, and ``df`` holds
+    each coefficient's degrees of freedom.
     """
 
     coef: Array
@@ -40,6 +45,8 @@ class Fit(Value):
     cov: Any = None
     weights: Any = None
     extra: dict[str, Array] = field(default_factory=dict)
+    df: Any = None
+    cov_type: str = static(default="model")
 
     def __getattr__(self, name: str) -> Array:
         try:
@@ -73,7 +80,7 @@ def check_shapes(data: Data) -> None:
         raise ValueError(
             f"x must have shape (n, p), not {data.x.shape}. For a batch, use manyfit.fit or vmap."
         )
-    for name in ("y", "weights", "offset", "groups"):
+    for name in ("y", "weights", "offset", "groups", "clusters"):
         part = getattr(data, name)
         if part is not None and part.shape != data.x.shape[:1]:
             raise ValueError(

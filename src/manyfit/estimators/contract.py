@@ -216,9 +216,14 @@ class Estimator(Value):
         return jax.tree.map(blank, fit).replace(status=status, df_resid=fit.df_resid)
 
     def _with_errors(self, work: Workspace, fit: Fit) -> Fit:
+        from manyfit.estimators.clustered import with_clustered_errors
         from manyfit.estimators.fitted import Fitted
 
-        if fit.se is None and fit.cov is None:
+        had_errors = fit.se is not None or fit.cov is not None
+        if work.data.clusters is not None:
+            fitted = Fitted(self, work, fit.completed(work.df_resid))
+            return with_clustered_errors(fitted, had_errors)
+        if not had_errors:
             with suppress(Unavailable):
                 fitted = Fitted(self, work, fit.completed(work.df_resid))
                 cov = fitted.sandwich(power=1).matrix

@@ -1,5 +1,6 @@
 """Estimating equations, and the sandwiches, leverage and influence that follow from them."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -18,7 +19,7 @@ class Covariance(NamedTuple):
     inner: Array
     back: Array | None = None
 
-    def _in_basis(self, rows: Array) -> Array:
+    def in_basis(self, rows: Array) -> Array:
         return rows if self.back is None else dot(rows, self.back)
 
     @property
@@ -27,12 +28,12 @@ class Covariance(NamedTuple):
 
     def of(self, rows: Array) -> Array:
         """The covariance of ``rows @ coef``."""
-        rows = self._in_basis(rows)
+        rows = self.in_basis(rows)
         return dot(rows, dot(self.inner, rows.T))
 
     def variances(self, rows: Array) -> Array:
         """The diagonal of that, and NaN where cancellation has left under three digits."""
-        rows = self._in_basis(rows)
+        rows = self.in_basis(rows)
         variance = jnp.sum(dot(rows, self.inner) * rows, axis=1)
         most = dot(jnp.abs(rows), jnp.sqrt(jnp.diagonal(self.inner))) ** 2
         return jnp.where(variance >= 1e3 * epsilon(most) * most, variance, jnp.nan)
@@ -58,6 +59,9 @@ class Equations(NamedTuple):
     mapping: Array | None = None  # (p, p): the estimate is this times the root
     pilot: "Equations | None" = None  # the estimate is one weighted solve from the root of these
     residual_sd: Array | None = None  # the model's, on the link scale, for rows of leverage 1
+    # The working model of CR2, under which it is unbiased.
+    variance: Array | None = None  # of each response, if they differ, up to a constant
+    precision_weights: bool = True  # if not, the rows have equal variances whatever their weights
 
     def factor(self, work: Workspace) -> Factor:
         return work.design.factor(self.weights, self.penalty)
@@ -73,7 +77,7 @@ class Equations(NamedTuple):
 
     def influence(self, work: Workspace, factor: Factor, power: float) -> Array:
         """(p, n): how far each row moves the estimate."""
-        return dot(self._back(factor), self._influence(factor, power))
+        return dot(self.back(factor), self._influence(factor, power))
 
     def covariance(self, work: Workspace, factor: Factor, power: float) -> Covariance:
         if self.pilot is None:  # a Gram matrix is quicker than each row's influence
@@ -83,9 +87,9 @@ class Equations(NamedTuple):
         else:
             influence = self._influence(factor, power)
             inner = dot(influence, influence.T)
-        return Covariance(inner, factor.back if self.mapping is None else self._back(factor))
+        return Covariance(inner, factor.back if self.mapping is None else self.back(factor))
 
-    def _back(self, factor: Factor) -> Array:
+    def back(self, factor: Factor) -> Array:
         """From the root in the factor's working basis to the estimate."""
         back = factor.restore_rows(jnp.eye(len(factor.diagonal), dtype=self.score.dtype))
         return back if self.mapping is None else dot(self.mapping, back)
@@ -108,16 +112,24 @@ class Equations(NamedTuple):
         return jnp.where(alone, curvature * self.residual_sd, seen)
 
     def _influence(self, factor: Factor, power: float) -> Array:
+        def scores(own: Equations, basis: Design, inverse: Array) -> Array:
+            return basis.columns * own._scores(basis, inverse, power)[None]
+
+        return self.root_influence(factor, scores)
+
+    def root_influence(
+        self, factor: Factor, scores: Callable[["Equations", Design, Array], Array]
+    ) -> Array:
+        """In the working basis. ``scores`` gives the rows' (p, n) terms, with any adjustment."""
         basis, inverse = factor.basis, factor.basis_inverse
         bread, own = self._bread(factor) if self.pilot is None else (inverse, self)
-        influence = dot(bread, basis.columns) * own._scores(basis, inverse, power)[None]
+        influence = dot(bread, scores(own, basis, inverse))
         if self.pilot is None:
             return influence
         # One solve removes only part of the pilot's error, and the estimate carries the rest.
         kept = jnp.eye(len(inverse), dtype=inverse.dtype) - dot(inverse, basis.gram(self.curvature))
         before = invert(basis.gram(self.pilot.weights))[0]
-        scores = self.pilot._scores(basis, before, power)
-        return influence + dot(dot(kept, before), basis.columns) * scores[None]
+        return influence + dot(dot(kept, before), scores(self.pilot, basis, before))
 
 
 class Influence(NamedTuple):

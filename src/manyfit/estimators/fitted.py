@@ -72,7 +72,35 @@ class Fitted:
                 f"Cannot give {what}, because {name} {self.kind.value}. {remedy}".strip()
             )
 
+    def refuse_clusters(self, what: str, remedy: str = "") -> None:
+        if self.work.data.clusters is not None:
+            raise Unavailable(
+                f"Cannot give {what}, because it would treat the rows of a cluster as "
+                f"independent. {remedy}".strip()
+            )
+
+    @cached_property
+    def cluster_used(self) -> Array:
+        """Whether each slot holds a cluster with a row that counts."""
+        return self.work.data.clusters.sums(self.used) > 0
+
+    @property
+    def cluster_count(self) -> Array:
+        return jnp.sum(self.cluster_used, dtype=self.used.dtype)
+
+    @cached_property
+    def own_fit(self) -> Fit:
+        """The fit with the estimator's own errors, which clustered ones have replaced."""
+        if self.fit.cov_type == "model":
+            return self.fit
+        data = self.work.data.replace(clusters=None)
+        fit = self.estimator.run(Workspace(data, self.work.solver))
+        self.doubt(fit.status)
+        return fit
+
     def detail(self, field: str) -> Array:
+        if field == "cov" and self.fit.cov_type != "model":
+            return self.own_fit.cov
         if getattr(self.fit, field) is None:
             raise Missing(self.estimator, field)
         return getattr(self.fit, field)
@@ -158,7 +186,10 @@ class Fitted:
     @property
     def score_equations(self) -> Equations:
         """Those of the model's likelihood, with the expected information."""
-        return Equations(self.terms.score, self.terms.expected)
+        variance = None
+        if self.work.data.clusters is not None:
+            variance = self.model.family.variance(self.mu) / self.known_weights
+        return Equations(self.terms.score, self.terms.expected, variance=variance)
 
     @cached_property
     def equations(self) -> Equations | Influence:

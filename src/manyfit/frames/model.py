@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from manyfit.core.clusters import Clusters, unwrapped
 from manyfit.core.data import Data
 from manyfit.frames.design import Encoder, design_columns
 from manyfit.frames.dtypes import as_factor
@@ -15,10 +16,12 @@ from manyfit.frames.rows import KeptRows
 from manyfit.frames.sources import Source, as_source
 from manyfit.frames.variables import Variable
 
+_LABELS = ("groups", "clusters")
+
 
 class ModelFrame:
-    """``weights`` and ``offset`` are column names, expressions or arrays. ``groups`` is a column
-    name or an array, of labels that an estimator wants with the rows.
+    """``weights`` and ``offset`` are column names, expressions or arrays. ``groups``, which an
+    estimator wants with the rows, and ``clusters`` are labels: column names or arrays.
 
     A term such as a lag sees every row. Those where a term is missing or the weight is zero are
     then left out: they add no level to a factor and do not move a transformation's constants.
@@ -33,14 +36,16 @@ class ModelFrame:
         weights: Any = None,
         offset: Any = None,
         groups: Any = None,
+        clusters: Any = None,
         by: Sequence[str] = (),
     ) -> None:
-        given = {"weights": weights, "offset": offset, "groups": groups}
+        clusters, self._for_errors = unwrapped(clusters)
+        given = {"weights": weights, "offset": offset, "groups": groups, "clusters": clusters}
         texts = {name: value for name, value in given.items() if isinstance(value, str)}
         source = as_source(data, " ".join([formula, *texts.values(), *by]))
         extras = {name: _expression(text, source, namespace) for name, text in texts.items()}
-        if "groups" in extras:
-            extras["groups"].columns = [(name, True) for name, _ in extras["groups"].columns]
+        for kind in extras.keys() & _LABELS:
+            extras[kind].columns = [(name, True) for name, _ in extras[kind].columns]
         reserved = {*by, *(name for extra in extras.values() for name, _ in extra.columns)}
         parsed = parse(formula, source, namespace, reserved)
         self.formula = formula
@@ -58,10 +63,10 @@ class ModelFrame:
         self.response = Variable(parsed.response)
         variables = [Variable(factor) for factor in parsed.factors]
         offsets = [Variable(e) for e in (*parsed.offsets, extras.get("offset")) if e]
-        self.weighting, labelling = (
-            Variable(extras[name]) if name in extras else None for name in ("weights", "groups")
+        self.weighting, *labellings = (
+            Variable(extras[name]) if name in extras else None for name in ("weights", *_LABELS)
         )
-        others = [variable for variable in (self.weighting, labelling) if variable]
+        others = [variable for variable in (self.weighting, *labellings) if variable]
         self._drop_missing([self.response, *variables, *offsets, *others], by)
         self.weights = self._drop_weightless(self.weighting) if self.weighting else None
         self.grouping: Grouping | None = rows.grouping
@@ -69,9 +74,10 @@ class ModelFrame:
         self.y = self.response.learn(rows)
         self.values = [variable.learn(rows) for variable in variables]
         self.offsets = [(variable, self._numeric(variable, "An offset")) for variable in offsets]
-        self.groups = None
-        if labelling:
-            self.groups = as_factor(labelling.value(rows).parts[None]).cat.codes.to_numpy()
+        self.groups, self.clusters = (
+            as_factor(labels.value(rows).parts[None]).cat.codes.to_numpy() if labels else None
+            for labels in labellings
+        )
         longest = int(self.grouping.sizes.max()) if self.grouping else len(rows)
         read = (key for variable in (*variables, *offsets) for key in variable.expression.columns)
         self.encoder = Encoder(
@@ -155,7 +161,12 @@ class ModelFrame:
             return None if array is None else array.copy() if rows is None else array[rows]
 
         offset = sum(take(values) for _, values in self.offsets) if self.offsets else None
-        return Data(x, take(y), take(self.weights), offset, take(self.groups))
+        clusters = (
+            None
+            if self.clusters is None
+            else Clusters.of(take(self.clusters)).replace(for_errors=self._for_errors)
+        )
+        return Data(x, take(y), take(self.weights), offset, take(self.groups), clusters)
 
 
 def _expression(text: str, source: Source, namespace: Mapping[str, Any]) -> Expression:

@@ -3,7 +3,7 @@
 from manyfit.core.checks import Unavailable
 from manyfit.estimators.fitted import Fitted
 from manyfit.inference.assumptions import breusch_pagan, durbin_watson, levene, vif
-from manyfit.inference.covariance import covariance, standard_errors
+from manyfit.inference.covariance import covariance, degrees_of_freedom, standard_errors
 from manyfit.inference.distances import chi_square_distance, ks_distance
 from manyfit.inference.likelihood import aic, bic, gamma_shape, loglik, null_deviance, r2
 from manyfit.inference.prediction import Prediction, predict, predict_interval
@@ -24,6 +24,7 @@ __all__ = [
     "conf_int",
     "cooks_distance",
     "covariance",
+    "degrees_of_freedom",
     "durbin_watson",
     "f_test",
     "gamma_shape",

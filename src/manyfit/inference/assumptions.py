@@ -17,6 +17,7 @@ from manyfit.numerics.elementary import divide
 from manyfit.numerics.sums import dot, total
 from manyfit.numerics.tolerances import epsilon
 
+_UNCLUSTERED = "If they are, fit without clusters."
 ALTERNATIVES = ("two-sided", "greater", "less")
 
 
@@ -48,6 +49,7 @@ def levene(
     ``groups`` is integer labels in [0, n), or a number of bands by fitted value. The default is
     the data's own groups if it has any, else two bands.
     """
+    fitted.refuse_clusters("Levene's test", _UNCLUSTERED)
     check_choice("center", center, ["median", "mean"])
     r, used = spread_residuals(fitted, residuals), fitted.used
     slots = len(r)
@@ -93,6 +95,7 @@ def breusch_pagan(fitted: Fitted, studentise: bool = True, residuals: str | None
 
     Koenker's studentised form is the default. The classic form assumes normal residuals.
     """
+    fitted.refuse_clusters("the Breusch-Pagan test", _UNCLUSTERED)
     _require_full_design(fitted, "the Breusch-Pagan test")
     r, used, count = spread_residuals(fitted, residuals), fitted.used, fitted.rows.count
     if not (studentise or fitted.model.family.variance_power == 0 or residuals == "quantile"):

@@ -73,6 +73,7 @@ def r2(fitted: Fitted) -> Array:
 
 def gamma_shape(fitted: Fitted) -> Shape:
     """The maximum-likelihood shape of a gamma response, with the fitted means held fixed."""
+    fitted.refuse_clusters("the standard error of the shape")
     if fitted.model.family.variance_power != 2:
         raise Unavailable("The shape belongs to the gamma and exponential families.")
     rows = fitted.rows

@@ -7,9 +7,10 @@ from typing import Any
 import jax.numpy as jnp
 
 from manyfit.core.checks import Unavailable
+from manyfit.estimators.clustered import CLUSTERED
 from manyfit.estimators.fitted import Fitted
 from manyfit.inference.assumptions import durbin_watson_statistic
-from manyfit.inference.covariance import standard_errors
+from manyfit.inference.covariance import named, standard_errors
 from manyfit.inference.likelihood import aic, bic, loglik, null_deviance, r2
 from manyfit.inference.prediction import predict
 from manyfit.inference.residuals import residuals
@@ -25,11 +26,13 @@ MEASURES: dict[str, Callable[[Fitted], Any]] = {
 }
 
 
-def overview(fitted: Fitted, cov: str = "model") -> dict[str, Any]:
+def overview(fitted: Fitted, cov: str | None = None) -> dict[str, Any]:
     """Every measure that the estimator has, with its standard errors and overall F."""
     found = {"nobs": fitted.rows.count, "se": standard_errors(fitted, cov)}
     with suppress(Unavailable):
-        found["f"], found["df_model"] = overall_statistic(fitted, cov)
+        found["f"], found["df_model"], df = overall_statistic(fitted, cov)
+        if named(cov, fitted.fit.cov_type) in CLUSTERED:
+            found["df_f"] = df
     for name, measure in MEASURES.items():
         with suppress(Unavailable):
             found[name] = fitted.checked(measure(fitted))

@@ -8,7 +8,7 @@ from jax import Array
 from manyfit.core.checks import check_choice
 from manyfit.estimators.contract import Kind
 from manyfit.estimators.fitted import Fitted
-from manyfit.inference.covariance import factored
+from manyfit.inference.covariance import degrees_of_freedom, factored
 from manyfit.numerics.distributions import t_critical
 from manyfit.numerics.elementary import Curve
 from manyfit.numerics.sums import dot
@@ -59,13 +59,13 @@ def predict_interval(
     offset: Array | None = None,
     scale: str = "response",
     level: Any = 0.95,
-    cov: str = "model",
+    cov: str | None = None,
 ) -> Prediction:
     """The interval is made on the link scale and carried over, so it stays in the valid range."""
     mean = predict(fitted, x, offset, scale)
     x, eta = _predictor(fitted, x, offset)
     se = jnp.sqrt(factored(fitted, cov).variances(x))
-    reach = t_critical(level, fitted.df) * se
+    reach = t_critical(level, degrees_of_freedom(fitted, cov, x)) * se
     if scale == "link":
         return Prediction(eta, eta - reach, eta + reach, se)
 

@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy import special
@@ -36,6 +37,9 @@ def t_critical(level: Any, df: Any) -> Array:
     z = -special.ndtri((1 - level) / 2)
     if isinstance(df, float) and math.isinf(df):
         return z
+    if jnp.ndim(df):
+        found = jax.vmap(lambda each: t_critical(level, each))(jnp.nan_to_num(df, nan=1))
+        return jnp.where(jnp.isnan(df), jnp.nan, found)
     df = jnp.minimum(df, _MOST_DF)
     height = special.gammaln((df + 1) / 2) - special.gammaln(df / 2) - jnp.log(math.pi * df) / 2
 

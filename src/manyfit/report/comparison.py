@@ -57,7 +57,12 @@ class Comparison:
 
     def _notes(self) -> list[str]:
         first = next(iter(self.fits.values()))
-        errors = "Standard errors" if first.cov == "model" else f"{first.cov.upper()} errors"
+        kinds = {
+            name: "Standard" if f.cov == "model" else f.cov.upper() for name, f in self.fits.items()
+        }
+        errors = f"{next(iter(kinds.values()))} errors"
+        if len(set(kinds.values())) > 1:
+            errors = f"Errors ({', '.join(f'{name}: {f.cov}' for name, f in self.fits.items())})"
         notes = [
             f"{errors} in brackets. R-squared is on the scale of the response for every method."
         ]

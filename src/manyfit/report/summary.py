@@ -21,11 +21,13 @@ MEASURE_NAMES = {
     "nobs": "No. Observations",
     "df_resid": "Df Residuals",
     "df_model": "Df Model",
+    "clusters": "No. Clusters",
     "dispersion": "Dispersion",
     "deviance": "Deviance",
     "null_deviance": "Null Deviance",
     "r2": "R-squared",
     "f": "F-statistic",
+    "df_f": "Df Denominator",
     "f_p_value": "Prob (F-statistic)",
     "loglik": "Log-Likelihood",
     "aic": "AIC",
@@ -36,15 +38,20 @@ _LEAST_WIDTH = 78
 
 
 def coefficient_columns(coef: Any, se: Any, df: Any, level: float) -> dict[str, np.ndarray]:
-    """Tests and intervals for ``(..., p)`` coefficients. Infinite ``df`` means z in place of t."""
+    """Tests and intervals for ``(..., p)`` coefficients. Infinite ``df`` means z in place of t.
+
+    Degrees of freedom that are given for each coefficient make a column too.
+    """
     from scipy import special
 
     coef, se, df = (np.asarray(array, float) for array in (coef, se, df))
+    own = {"df": df} if df.ndim == coef.ndim else {}
+    df = df if own else df[..., None]
     distinct, place = np.unique(df, return_inverse=True)  # quantiles are slow, and df repeat
-    critical = -special.stdtrit(distinct, (1 - level) / 2)[place].reshape(*df.shape, 1)
+    critical = -special.stdtrit(distinct, (1 - level) / 2)[place].reshape(df.shape)
     with np.errstate(divide="ignore", invalid="ignore"):
         t = coef / se
-    tail = special.ndtr(-abs(t)) if np.isinf(df).all() else special.stdtr(df[..., None], -abs(t))
+    tail = special.ndtr(-abs(t)) if np.isinf(df).all() else special.stdtr(df, -abs(t))
     return {
         "estimate": coef,
         "std_error": se,
@@ -52,6 +59,7 @@ def coefficient_columns(coef: Any, se: Any, df: Any, level: float) -> dict[str, 
         "p_value": 2 * tail,
         "conf_low": coef - critical * se,
         "conf_high": coef + critical * se,
+        **own,
     }
 
 
@@ -96,8 +104,9 @@ class Described(NamedTuple):
         found = dict(self.measures)
         if "f" in found:
             f, df = found["f"], found["df_model"]
-            known = self.estimator.fixed_dispersion
-            tail = special.chdtrc(df, df * f) if known else special.fdtrc(df, found["df_resid"], f)
+            known = self.estimator.fixed_dispersion and "df_f" not in found
+            df_f = found.get("df_f", found["df_resid"])
+            tail = special.chdtrc(df, df * f) if known else special.fdtrc(df, df_f, f)
             found["f_p_value"] = float(tail)
         return {name: found[name] for name in (*MEASURE_NAMES, *found) if name in found}
 
@@ -222,11 +231,21 @@ def _decimals(values: np.ndarray) -> list[Number]:
 
 
 def _coefficients(fit: Described) -> Table:
-    letter, tail = "z" if fit.estimator.fixed_dispersion else "t", (1 - fit.level) / 2
-    shown = fit.selected
-    estimate, se, statistic, p_value, low, high = (part[shown] for part in fit.columns.values())
+    shown, tail = fit.selected, (1 - fit.level) / 2
+    estimate, se, statistic, p_value, low, high, *df = (
+        part[shown] for part in fit.columns.values()
+    )
+    letter = "z" if fit.estimator.fixed_dispersion and not df else "t"
     return _table(
-        ["coef", "std err", letter, f"P>|{letter}|", f"[{tail:g}", f"{1 - tail:g}]"],
+        [
+            "coef",
+            "std err",
+            letter,
+            f"P>|{letter}|",
+            f"[{tail:g}",
+            f"{1 - tail:g}]",
+            *["df"] * len(df),
+        ],
         list(compress(fit.terms, shown)),
         [
             [Number(figure(v, 5)) for v in estimate],
@@ -235,6 +254,7 @@ def _coefficients(fit: Described) -> Table:
             _decimals(p_value),
             low,
             high,
+            *([Number(f"{v:.1f}") for v in part] for part in df),
         ],
     )
 

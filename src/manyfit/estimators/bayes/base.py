@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array, lax
 
 from manyfit.core.checks import check_choice, check_number
+from manyfit.core.clusters import label_codes
 from manyfit.core.data import Data
 from manyfit.core.status import Status, when
 from manyfit.estimators.bayes.centring import DEFAULT_DF, CountEquations
@@ -95,7 +96,7 @@ class BayesEstimator(FamilyEstimator, abstract=True):
             return self.replace(prior_df="auto", prior_scale=None), data
         if self.groups is None or isinstance(self.groups, str):
             return self, data
-        return self.replace(groups="data"), data.replace(groups=group_codes(self.groups))
+        return self.replace(groups="data"), data.replace(groups=label_codes(self.groups))
 
     @property
     def _spells_out_the_default(self) -> bool:
@@ -219,22 +220,3 @@ def bayes_extra(
         "prior_scale": scale,
         "residual_mean_square": total(u * pearson_squares(terms)) / work.df_resid,
     }
-
-
-def group_codes(labels: Any) -> Any:
-    """Labels of any kind as integers in [0, n), for each data set."""
-    if isinstance(labels, jax.core.Tracer):
-        return jnp.unique(labels, return_inverse=True, size=len(labels))[1].astype(jnp.int32)  # type: ignore[arg-type]
-    labels = np.asarray(labels)
-    if labels.dtype.kind == "O":
-        missing = np.array([x is None or str(x) in ("nan", "<NA>", "NaT") for x in labels.flat])
-        labels = labels.astype(str)
-    else:
-        missing = labels != labels
-    if missing.any():
-        raise ValueError("groups has a missing label. Give every row a label.")
-    order = np.argsort(labels, axis=-1)
-    ranked = np.take_along_axis(labels, order, axis=-1)
-    codes = np.zeros(labels.shape, np.int32)
-    np.put_along_axis(codes, order[..., 1:], np.cumsum(ranked[..., 1:] != ranked[..., :-1], -1), -1)
-    return codes

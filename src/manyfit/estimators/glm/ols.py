@@ -33,7 +33,8 @@ class OLS(LinearEstimator):
         return work.share(least_squares)
 
     def equations(self, fitted: Fitted) -> Equations:
-        return fitted.score_equations
+        # As in clubSandwich for lm, since weights given to least squares are often not precisions.
+        return fitted.score_equations._replace(variance=None, precision_weights=False)
 
     def parameters(self, fitted: Fitted) -> Array:
         return fitted.model_parameters

@@ -30,6 +30,7 @@ from manyfit.inference.resampling.schemes import (
     Permutation,
     Resampling,
     discrete_maximum,
+    units,
 )
 from manyfit.inference.resampling.summaries import acceleration, limits, mid_p_value, spread
 from manyfit.inference.wald import Test
@@ -103,9 +104,12 @@ def bootstrap_interval(
     draws, failed = resample(fitted, Measured(scheme, limiting_coefficients), resamples)
     skew = None
     if interval == "bca":
-        groups = min(len(fitted.work.x), MOST_JACKKNIFE_GROUPS)
+        clusters = fitted.work.data.clusters
+        groups = min(
+            len(fitted.work.x) if clusters is None else clusters.slots, MOST_JACKKNIFE_GROUPS
+        )
         left_out = resample(fitted, Measured(Jackknife(), coefficients), groups)[0]
-        real = jnp.arange(groups) < fitted.rows.count
+        real = jnp.arange(groups) < units(fitted)[1]
         skew = acceleration(jnp.where(real[:, None], left_out, jnp.nan))
     lower, upper = limits(fitted.fit.coef, draws, level, interval, skew)
     se = spread(jnp.where(failed[:, None], jnp.nan, draws))

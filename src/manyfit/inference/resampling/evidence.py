@@ -188,7 +188,7 @@ class Evidence(Resampling):
             return (fit.coef / se)[columns[0]]
         if plain:
             return size_of_effect(fitted, self.scheme.parts(fitted)[1], fit.coef)
-        return wald_statistic(fitted, jnp.eye(len(fit.coef))[jnp.array(columns)], cov=self.cov)
+        return wald_statistic(fitted, jnp.eye(len(fit.coef))[jnp.array(columns)], cov=self.cov)[0]
 
 
 def _allowing_separation(status: Array) -> Array:

@@ -1,10 +1,12 @@
 """Ways to make a new data set from a fitted one."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from manyfit.core.checks import Unavailable
@@ -30,6 +32,10 @@ class Scheme(Value):
     def shares_design(self, estimator: Estimator) -> bool:
         """Whether every resample has the X of the data."""
         return True
+
+    def rows(self, estimator: Estimator, data: Data) -> int:
+        """The length of a resample."""
+        return data.x.shape[-2]
 
     def prepare(self, fitted: Fitted) -> Resampler:
         """Do the work that all resamples share.
@@ -74,6 +80,16 @@ def discrete_maximum(fitted: Fitted) -> bool:
     return fitted.estimator.maximises_likelihood and fitted.model.family.discrete
 
 
+def units(fitted: Fitted) -> tuple[Array, Array]:
+    """Each row's place among the rows that count, or its cluster's; and how many those are."""
+    clusters = fitted.work.data.clusters
+    if clusters is None:
+        return _rank(fitted), fitted.rows.count
+    return clusters.spread(
+        jnp.cumsum(fitted.cluster_used, dtype=jnp.int32) - 1
+    ), fitted.cluster_count
+
+
 def _rank(fitted: Fitted) -> Array:
     """Each row's place among the rows that count."""
     return jnp.cumsum(fitted.used.astype(jnp.int32)) - 1
@@ -87,8 +103,18 @@ def _used_first(fitted: Fitted) -> Callable[[Array], Array]:
     return lambda places: order[places]
 
 
+def _check_varying_length(fitted: Fitted) -> None:
+    """Resamples of clusters differ in length, and rows of weight zero fill them out."""
+    if fitted.work.data.clusters is not None and not fitted.estimator.drops_rows_by_weight:
+        raise Unavailable(
+            "Clusters can be drawn or left out only for an estimator that ignores rows of weight "
+            f"zero, which {type(fitted.estimator).__name__} does not declare. A function must "
+            'take `weights`. Otherwise use method="wild" and interval="percentile".'
+        )
+
+
 class Pairs(Scheme):
-    """Rows drawn with replacement.
+    """Rows, or whole clusters, drawn with replacement.
 
     A likelihood's coefficients are the same whether a row is repeated or its weight multiplied,
     and weights leave X shared. Medians, Bayes weights and degrees of freedom can tell the two
@@ -96,11 +122,59 @@ class Pairs(Scheme):
     """
 
     coefficients_only: bool = True
+    room: int = static(default=4)  # for gathered clusters, in multiples of the data's length
 
     def shares_design(self, estimator: Estimator) -> bool:
         return self.coefficients_only and estimator.maximises_likelihood
 
+    def rows(self, estimator: Estimator, data: Data) -> int:
+        gathers = data.clusters is not None and not self.shares_design(estimator)
+        return data.x.shape[-2] * (self.room if gathers else 1)
+
+    def for_clusters(self, codes: np.ndarray) -> "Pairs":
+        """With room for any resample of these clusters that has a chance of more than 1e-8."""
+        n, needed = codes.shape[-1], 0.0
+        for sizes in map(np.bincount, np.atleast_2d(codes)):
+            likely = n + 6 * np.linalg.norm(sizes) + 6 * sizes.max()
+            needed = max(needed, min(likely, len(sizes) * sizes.max()))
+        return self.replace(room=math.ceil(needed / n))
+
+    def _of_clusters(self, fitted: Fitted) -> Resampler:
+        _check_varying_length(fitted)
+        data, weights, (place, count) = (
+            fitted.work.data,
+            fitted.rows.weigh(fitted.used),
+            units(fitted),
+        )
+        slots, length = data.clusters.slots, self.rows(fitted.estimator, data)
+        place = fitted.rows.mask(place, slots)
+        order = jnp.argsort(place, stable=True)
+        sizes = jnp.bincount(place, length=slots)
+        starts = jnp.cumsum(sizes) - sizes
+        real, data = jnp.arange(slots) < count, data.replace(weights=weights, clusters=None)
+
+        def draw(key: Array, _: Array) -> Data:
+            chosen = (samplers.uniform(key, slots) * count).astype(jnp.int32)
+            if self.shares_design(fitted.estimator):
+                times = jnp.zeros(slots, weights.dtype).at[chosen].add(real.astype(weights.dtype))
+                return data.replace(weights=weights * times[place])
+            lengths, at = jnp.where(real, sizes[chosen], 0), jnp.arange(length)
+            ends = jnp.cumsum(lengths)
+            copy = jnp.minimum(jnp.searchsorted(ends, at, side="right"), slots - 1)
+            source = jnp.where(at < ends[-1], (starts[chosen] - ends + lengths)[copy] + at, 0)
+            new = jax.tree.map(lambda part: part[order[source]], data)
+            kept = jnp.where(at < ends[-1], new.weights, 0)
+            # A cluster that is drawn twice is two clusters. A resample that does not fit fails.
+            return new.replace(
+                weights=jnp.where(ends[-1] > length, jnp.nan, kept),
+                clusters=fitted.work.data.clusters.replace(codes=copy.astype(jnp.int32)),
+            )
+
+        return draw
+
     def prepare(self, fitted: Fitted) -> Resampler:
+        if fitted.work.data.clusters is not None:
+            return self._of_clusters(fitted)
         data, rows, row_at = fitted.work.data, fitted.rows, _used_first(fitted)
         n, once = len(rows.y), 1 if rows.weights is None else fitted.used
 
@@ -116,7 +190,7 @@ class Pairs(Scheme):
 
 
 class Jackknife(Scheme):
-    """Resample i leaves out row i, or in a large data set every thousandth row from there."""
+    """Resample i leaves out row or cluster i, or of very many every thousandth from there."""
 
     whole: bool = False  # leave nothing out
 
@@ -139,8 +213,9 @@ class Jackknife(Scheme):
 
     def prepare(self, fitted: Fitted) -> Resampler:
         if not fitted.estimator.drops_rows_by_weight:
+            _check_varying_length(fitted)
             return self._removing(fitted)
-        group = _rank(fitted) % MOST_JACKKNIFE_GROUPS
+        group = units(fitted)[0] % MOST_JACKKNIFE_GROUPS
         weights = fitted.rows.weigh(fitted.used)
         return lambda _, number: fitted.work.data.replace(
             weights=jnp.where(group == number.astype(jnp.int32), 0, weights)
@@ -156,6 +231,7 @@ class Parametric(Scheme):
     """Responses drawn from the fitted distribution."""
 
     def prepare(self, fitted: Fitted) -> Resampler:
+        fitted.refuse_clusters("simulated responses", "A pairs bootstrap resamples clusters.")
         fitted.refuse("simulated responses", Kind.MISMEASURED, Kind.NONLINEAR, remedy=_USE_PAIRS)
         family = fitted.distribution("simulated responses")
         law = fitted.estimator.with_variances(fitted)
@@ -166,12 +242,14 @@ class Parametric(Scheme):
 class Wild(Scheme):
     """Each response is one of two values, on either side of its fitted mean and averaging to it.
 
-    For additive errors those are the mean plus or minus the residual.
+    For additive errors those are the mean plus or minus the residual. A cluster has one sign.
     """
 
     def prepare(self, fitted: Fitted) -> Resampler:
         fitted.refuse("a wild bootstrap", Kind.MISMEASURED, Kind.NONLINEAR, remedy=_USE_PAIRS)
         family, mu = fitted.model.family, fitted.mu
+        if family.mean_range[0] > -jnp.inf:  # one sign for a cluster would leave the range
+            fitted.refuse_clusters(f"a wild bootstrap of {family.name} responses", _USE_PAIRS)
         if fitted.kind is Kind.REWEIGHTED and not family.discrete:
             # Given its deviance a response takes just these two values, whatever its dispersion, so
             # estimators that weigh rows by deviance stay centred.
@@ -179,6 +257,15 @@ class Wild(Scheme):
             low, high = jnp.minimum(own, other), jnp.maximum(own, other)
         else:
             low, high = _matching_variance(fitted)
+        if (clusters := fitted.work.data.clusters) is not None:
+            above = fitted.likelihood.rows.y > mu
+            kept, flipped = jnp.where(above, high, low), jnp.where(above, low, high)
+
+            def draw(key: Array, _: Array) -> Data:
+                keeps = clusters.spread(samplers.uniform(key, clusters.slots) < 0.5)
+                return _with_response(fitted, jnp.where(keeps, kept, flipped))
+
+            return draw
         chance = divide(mu - low, high - low)
         return lambda key, _: _with_response(
             fitted, jnp.where(samplers.uniform(key, len(mu)) < chance, high, low)
@@ -233,6 +320,7 @@ class Permutation(Scheme):
         return x - moving, moving
 
     def prepare(self, fitted: Fitted) -> Resampler:
+        fitted.refuse_clusters("a permutation test", "Use wald_test, or manyfit.bootstrap.")
         (staying, moving), rows = self.parts(fitted), fitted.rows
         rank, n = _rank(fitted), len(moving)
 
