@@ -86,7 +86,7 @@ def test_a_cluster_of_zero_weight_counts_for_nothing():
     data = mf.Data(padded(X, 1.0), padded(Y, np.nan), padded(DATA.w, 0), clusters=padded(G, -5))
     with jax.enable_x64(True):
         fit = jax.jit(mf.OLS().fit)(data)  # the labels are traced
-    assert fit.clusters == 10
+    assert float(fit.clusters) == 10
     assert_allclose(fit.cov, stored("weighted", "cr2")[0], rtol=1e-6)
     assert_allclose(fit.df, stored("weighted", "df")[0], rtol=1e-6)
 
@@ -123,7 +123,7 @@ def test_whatever_would_ignore_the_clusters_is_refused():
         with pytest.raises(ValueError, match="rows of a cluster as independent"):
             call()
     with pytest.raises(ValueError, match="BestSubset cannot allow for clusters"):
-        mf.fit(mf.BestSubset(), X, Y, clusters=G)
+        mf.fit(mf.BestSubset("gaussian"), X, Y, clusters=G)
 
 
 def test_both_roads_resample_the_same_whole_clusters():
@@ -149,3 +149,12 @@ def test_the_wild_bootstrap_gives_a_cluster_one_sign():
     draws = mf.bootstrap(fit, method="wild", resamples=200).draws
     assert len(np.unique(draws[:, 1].round(9))) == 2**3
     assert_allclose(np.unique(draws[:, 1].round(9)).mean(), fit.coef[1])
+
+
+def test_a_study_stores_and_uses_each_terms_degrees_of_freedom(tmp_path):
+    def trial(key):
+        return mf.Data(X, jax.random.normal(key, Y.shape), clusters=G), np.zeros(4)
+
+    results = mf.Study(trial, {"ols": mf.OLS()}, replications=64).run(tmp_path)
+    rows = results.estimates().query("term == 'x3'")
+    assert_allclose(rows["df_interval"], stored("ols", "df")[0, 3], rtol=1e-6)

@@ -33,7 +33,7 @@ _EXPLANATIONS = {
     Status.NO_FINITE_MLE: "an estimate runs off to infinity, as under separation",
     Status.BOUNDARY: "the best fit lies on the edge of the valid range",
     Status.INVALID_DATA: "a value is not finite, or a response is outside the family's range",
-    Status.TOO_FEW_OBSERVATIONS: "there are no more usable rows than coefficients",
+    Status.TOO_FEW_OBSERVATIONS: "there are no more usable rows than coefficients, or one cluster",
     Status.INVALID_START: "the starting fit has a mean outside the family's range",
     Status.DEGENERATE: "a quantity the estimator divides by is zero or negative for these data",
     Status.NOT_UNIQUE: "other values of some coefficient fit these data equally well",

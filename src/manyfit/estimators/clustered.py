@@ -46,7 +46,7 @@ def clustered(fitted: Fitted, cov: str) -> Clustered:
     equations, factor, count = fitted.equations, fitted.factor, fitted.cluster_count
 
     def adjust(own: Equations, basis: Design, inverse: Array) -> cr2.Adjustment:
-        model = own.weights, own.variance, own.precision_weights
+        model = own.weights, own.variance, own.equal_variances
         return work.share(cr2.adjust, basis.columns, inverse, *model)
 
     def scores(own: Equations, basis: Design, inverse: Array) -> Array:
@@ -93,8 +93,8 @@ def with_clustered_errors(fitted: Fitted, had_errors: bool) -> Fit:
         if had_errors and fitted.work.data.clusters.for_errors:
             name = type(fitted.estimator).__name__
             raise Unavailable(
-                f"{name} cannot allow for clusters in its standard errors. {error} To resample "
-                "clusters, call manyfit.bootstrap(estimator, ..., clusters=)."
+                f"{name} cannot allow for clusters in its standard errors. {error} For a bootstrap "
+                "of whole clusters, call manyfit.bootstrap(estimator, ..., clusters=)."
             ) from None
     else:
         found = clustered(fitted, cov)

@@ -220,7 +220,7 @@ class Estimator(Value):
         from manyfit.estimators.fitted import Fitted
 
         had_errors = fit.se is not None or fit.cov is not None
-        if work.data.clusters is not None:
+        if work.data.clusters is not None and fit.df is None:  # or ``solve`` has allowed for them
             fitted = Fitted(self, work, fit.completed(work.df_resid))
             return with_clustered_errors(fitted, had_errors)
         if not had_errors:

@@ -226,7 +226,7 @@ def adjust(
     inverse: Array,
     weights: Array,
     variance: Any,
-    precision_weights: bool,
+    equal_variances: bool | None,
 ) -> Adjustment:
     """For the regression on ``columns`` whose X'WX has this ``inverse``. See ``Equations``."""
     clusters, (root, unroot), scale = (
@@ -235,7 +235,7 @@ def adjust(
         jnp.sqrt(weights)[:, None],
     )
     z, eye = dot(columns.T, root) * scale, jnp.eye(len(root), dtype=root.dtype)
-    if precision_weights or work.rows.weights is None:
+    if not equal_variances or work.rows.weights is None:
         truth, spread = dot(z.T, z), 1.0
         sides, coupling = z, truth - 2 * eye
         if variance is None:

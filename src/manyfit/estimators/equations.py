@@ -61,7 +61,7 @@ class Equations(NamedTuple):
     residual_sd: Array | None = None  # the model's, on the link scale, for rows of leverage 1
     # The working model of CR2, under which it is unbiased.
     variance: Array | None = None  # of each response, if they differ, up to a constant
-    precision_weights: bool = True  # if not, the rows have equal variances whatever their weights
+    equal_variances: bool | None = None  # whatever the weights; by default those are precisions
 
     def factor(self, work: Workspace) -> Factor:
         return work.design.factor(self.weights, self.penalty)

@@ -91,7 +91,7 @@ class Fitted:
     @cached_property
     def own_fit(self) -> Fit:
         """The fit with the estimator's own errors, which clustered ones have replaced."""
-        if self.fit.cov_type == "model":
+        if "clusters" not in self.fit.extra or self.work.data.clusters is None:
             return self.fit
         data = self.work.data.replace(clusters=None)
         fit = self.estimator.run(Workspace(data, self.work.solver))

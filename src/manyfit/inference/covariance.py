@@ -39,12 +39,13 @@ def covariance(fitted: Fitted, cov: str | None = None) -> Array:
 
 
 def standard_errors(fitted: Fitted, cov: str | None = None) -> Array:
-    cov = named(cov, fitted.fit.cov_type)
-    if cov == fitted.fit.cov_type:
+    if cov == "model":
+        return fitted.own_fit.se
+    if named(cov, fitted.fit.cov_type) == fitted.fit.cov_type:
         return fitted.fit.se
     if cov in CLUSTERED:
         return errors(clustered(fitted, cov))[0]
-    return fitted.own_fit.se if cov == "model" else jnp.sqrt(jnp.diagonal(covariance(fitted, cov)))
+    return jnp.sqrt(jnp.diagonal(covariance(fitted, cov)))
 
 
 def degrees_of_freedom(fitted: Fitted, cov: str | None = None, rows: Array | None = None) -> Any:

@@ -227,7 +227,7 @@ class _Plot:
             for name, each in chunk.items():
                 if self.column.term in (coefs := each.terms[: len(each.se)]):
                     j = coefs.index(self.column.term)
-                    half = self.findings.inference.critical(each.df) * each.se[j]
+                    half = (self.findings.inference.critical(each.df) * each.se)[j]
                     pair = np.array([each.estimate[j] - each.truth[j], half])
                     parts.setdefault(name, []).append(
                         pair[:, np.isfinite(pair).all(axis=0) & ~lost]

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+import jax
 import numpy as np
 
 from manyfit.report.progress import in_bytes, in_time
@@ -91,6 +92,10 @@ def _term(replay: Replay, j: int) -> str:
 
 def data_table(replay: Replay) -> Table:
     data = replay.data
-    columns = {name: part for name, part in vars(data).items() if name != "x" and part is not None}
+    columns = {
+        name: jax.tree.leaves(part)[0]
+        for name, part in vars(data).items()
+        if name != "x" and part is not None
+    }
     columns |= {_term(replay, j): column for j, column in enumerate(data.x.T)}
     return Table(list(columns), list(zip(*map(np.ndarray.tolist, columns.values()), strict=True)))

@@ -34,7 +34,7 @@ class OLS(LinearEstimator):
 
     def equations(self, fitted: Fitted) -> Equations:
         # As in clubSandwich for lm, since weights given to least squares are often not precisions.
-        return fitted.score_equations._replace(variance=None, precision_weights=False)
+        return fitted.score_equations._replace(variance=None, equal_variances=True)
 
     def parameters(self, fitted: Fitted) -> Array:
         return fitted.model_parameters

@@ -103,13 +103,12 @@ def _used_first(fitted: Fitted) -> Callable[[Array], Array]:
     return lambda places: order[places]
 
 
-def _check_varying_length(fitted: Fitted) -> None:
-    """Resamples of clusters differ in length, and rows of weight zero fill them out."""
+def _refuse_varying_length(fitted: Fitted, what: str, remedy: str) -> None:
+    """Resamples of clusters differ in length, and only rows of weight zero can fill them out."""
     if fitted.work.data.clusters is not None and not fitted.estimator.drops_rows_by_weight:
         raise Unavailable(
-            "Clusters can be drawn or left out only for an estimator that ignores rows of weight "
-            f"zero, which {type(fitted.estimator).__name__} does not declare. A function must "
-            'take `weights`. Otherwise use method="wild" and interval="percentile".'
+            f"Cannot {what} for a plain function, or any estimator that might count rows of weight "
+            f"zero. Use {remedy}, or write it as a subclass of Estimator."
         )
 
 
@@ -140,7 +139,9 @@ class Pairs(Scheme):
         return self.replace(room=math.ceil(needed / n))
 
     def _of_clusters(self, fitted: Fitted) -> Resampler:
-        _check_varying_length(fitted)
+        balanced = self.room == 1 and fitted.rows.weights is None
+        if not balanced:
+            _refuse_varying_length(fitted, "draw unequal or weighted clusters", 'method="wild"')
         data, weights, (place, count) = (
             fitted.work.data,
             fitted.rows.weigh(fitted.used),
@@ -166,7 +167,7 @@ class Pairs(Scheme):
             kept = jnp.where(at < ends[-1], new.weights, 0)
             # A cluster that is drawn twice is two clusters. A resample that does not fit fails.
             return new.replace(
-                weights=jnp.where(ends[-1] > length, jnp.nan, kept),
+                weights=None if balanced else jnp.where(ends[-1] > length, jnp.nan, kept),
                 clusters=fitted.work.data.clusters.replace(codes=copy.astype(jnp.int32)),
             )
 
@@ -213,7 +214,8 @@ class Jackknife(Scheme):
 
     def prepare(self, fitted: Fitted) -> Resampler:
         if not fitted.estimator.drops_rows_by_weight:
-            _check_varying_length(fitted)
+            if not self.whole:
+                _refuse_varying_length(fitted, "leave clusters out", 'interval="percentile"')
             return self._removing(fitted)
         group = units(fitted)[0] % MOST_JACKKNIFE_GROUPS
         weights = fitted.rows.weigh(fitted.used)

@@ -11,6 +11,7 @@ import numpy as np
 from manyfit.batch.code.identity import Code, holds_code, is_users
 from manyfit.batch.layout import devices, divide_up, engine_settings, layout_for, power_of_two
 from manyfit.core.checks import check_choice
+from manyfit.core.clusters import cluster_workload
 from manyfit.core.value import cast
 from manyfit.estimators.function import ESTIMATOR_INPUTS, Call, FunctionEstimator, pop_model
 from manyfit.estimators.settings import construct, defaults_of, within
@@ -139,7 +140,7 @@ class Binder:
             raise ValueError(f"No estimator applies{where}.")
 
         n, p = shapes.data.x.shape
-        numbers = row_numbers(analyses, n, p)
+        numbers = row_numbers(analyses, n, p) + cluster_workload(shapes.data.clusters, p)
         if 8 * numbers > MOST_BYTES:
             raise ValueError(
                 f"One data set{where} needs about {8 * numbers / 2**30:,.1f} GiB, and the limit is "

@@ -232,15 +232,16 @@ def summarise(estimates: Mapping[str, Replicates], inference: WaldRule) -> Summa
     each = [estimates[name] for name in names]
     xp = np if isinstance(each[0].estimate, np.ndarray) else jnp
     (p, count), intercept = each[0].se.shape, each[0].terms[0] == "intercept"
-    status, df = np.array([e.status for e in each]), np.array([e.df for e in each])
+    status = np.array([e.status for e in each])
+    df = np.stack(np.broadcast_arrays(*(np.atleast_2d(e.df) for e in each)))
     sides = 2 if inference.alternative == "two-sided" else 1
     common = ~status.any(axis=0)
     batch = _Batch(
         xp.stack([e.estimate[:p] for e in each]),
         xp.stack([e.se for e in each]),
         each[0].truth[None, :p],
-        inference.critical(df)[:, None],
-        inference.critical(df, sides)[:, None],
+        inference.critical(df),
+        inference.critical(df, sides),
         xp.vstack([e.estimate[p:] for e in each]),
         xp.vstack([e.truth[p:] for e in each]),
         common,

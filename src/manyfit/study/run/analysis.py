@@ -24,7 +24,7 @@ QUANTITIES = ("dispersion", "iterations", "residual_mean_square")  # which every
 
 class Outcome(NamedTuple):
     fit: Fit
-    df: Array  # of the t distribution behind its intervals
+    df: Array  # of the t distribution behind its intervals: one number, or one for each coefficient
     quantities: dict[str, Array]
     status: Array  # provisional if a statistic wants a careful pass
 
@@ -48,6 +48,9 @@ class Analysis(Value):
         estimator = self.estimator.with_key(subkey(key, 0))
         if self.groups is not None:
             work = Workspace(work.data.replace(groups=self.groups.astype(jnp.int32)), work.solver)
+        if self.se and work.data.clusters is not None:  # the study has chosen the errors by name
+            clusters = work.data.clusters.replace(for_errors=False)
+            work = Workspace(work.data.replace(clusters=clusters), work.solver)
         fit = estimator.run(work)
         if fit.coef.shape != draw.truth.shape or fit.se.shape != draw.truth.shape:
             raise ValueError(
@@ -56,11 +59,15 @@ class Analysis(Value):
             )
 
         statuses, found = [fit.status], scenario.statistics(draw, fit)
+        df = jnp.inf if estimator.fixed_dispersion else fit.df_resid
+        df, se = df if fit.df is None else fit.df, fit.se
         if self.se:
-            from manyfit.inference import standard_errors
+            from manyfit.inference import degrees_of_freedom, standard_errors
 
             fitted = Fitted(estimator, work, fit)
-            fit = fit.replace(se=standard_errors(fitted, self.se))
+            se, df = standard_errors(fitted, self.se), degrees_of_freedom(fitted, self.se)
+            if fit.df is None:  # clustered errors stay beside their degrees of freedom
+                fit = fit.replace(se=se)
             statuses.append(fitted.status)
         for name, statistic in self.statistics.items():
             fitted = Fitted(estimator, work, fit, subkey(key, 1 + zlib.crc32(name.encode())))
@@ -74,8 +81,8 @@ class Analysis(Value):
         if clash := quantities.keys() & found:
             raise ValueError(f"A fit already reports {min(clash)!r}: rename the statistic.")
         return Outcome(
-            fit,
-            jnp.asarray(jnp.inf) if estimator.fixed_dispersion else fit.df_resid,
+            fit.replace(se=se),
+            jnp.asarray(df),
             {
                 name: jnp.where(fit.status == Status.OK, value, jnp.nan)
                 for name, value in sorted((quantities | found).items())

@@ -3,11 +3,13 @@
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from manyfit.batch.engine import Task, map_parts
+from manyfit.core.clusters import Clusters
 from manyfit.core.data import Data, check_shapes
 from manyfit.core.status import Status
 from manyfit.core.value import Value
@@ -25,6 +27,7 @@ class Replicates:
     """One estimator over consecutive replications, which lie along the last axis.
 
     ``terms`` names the coefficients, and then the other quantities. ``se`` covers only the first.
+    ``df`` has one number for each replication, or with clustered errors the shape of ``se``.
     """
 
     first: int
@@ -89,10 +92,14 @@ class Sampler(Value):
         data = Data(
             **{
                 name: jnp.asarray(part, jnp.int32 if name == "groups" else float)
-                for name, part in vars(draw.data).items()
+                for name, part in vars(draw.data.replace(clusters=None)).items()
                 if part is not None
             }
         )
+        if draw.data.clusters is not None:
+            clusters = Clusters.of(draw.data.clusters)
+            clusters.check_several()
+            data = data.replace(clusters=jax.tree.map(jnp.asarray, clusters))
         check_shapes(data)
         if self.rows is not None:
             weights = 1.0 if data.weights is None else data.weights

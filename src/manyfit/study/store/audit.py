@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Iterator
 from contextlib import closing
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -32,7 +33,7 @@ class _DataSums(Task):
     def __call__(self, number: Array, solver: Solver) -> tuple[Array, int]:
         """Sums with no cancellation, in which every value of the data has its own weight."""
         draw = self.source.draw(number)
-        parts = [part for part in (*vars(draw.data).values(), draw.truth) if part is not None]
+        parts = jax.tree.leaves((draw.data, draw.truth))
         flat = [jnp.nan_to_num(part.ravel(), posinf=1, neginf=-1) for part in parts]
         sums = [jnp.sum(abs(a) * (2 + jnp.sin(jnp.arange(len(a)) + jnp.sign(a)))) for a in flat]
         return jnp.stack(sums), 0

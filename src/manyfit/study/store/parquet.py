@@ -52,13 +52,15 @@ def long_form(estimates: Replicates) -> dict[str, np.ndarray]:
     terms, count = estimates.estimate.shape
     se = np.full((terms, count), np.nan)
     se[: len(estimates.se)] = estimates.se
+    df = np.full((terms, count), np.nan)
+    df[: len(estimates.se) if estimates.df.ndim == 2 else terms] = estimates.df
     return {
         "replication": np.tile(np.arange(estimates.first, estimates.stop), terms),
         "term": np.arange(terms, dtype=np.int32).repeat(count),
         "estimate": estimates.estimate.ravel(),
         "se": se.ravel(),
         "truth": estimates.truth.ravel(),
-        "df_interval": np.tile(estimates.df, terms),
+        "df_interval": df.ravel(),
         "status": np.tile(estimates.status, terms),
     }
 
@@ -72,6 +74,8 @@ def pack_estimates(name: str, cell: str, estimator: str, estimates: Replicates) 
         "estimator": pa.DictionaryArray.from_arrays(same, [estimator]),
     }
     described = {"stop": estimates.stop, "terms": estimates.terms, "p": len(estimates.se)}
+    if estimates.df.ndim == 2:
+        described["df_by_term"] = True
     return _file(
         labels | columns,
         {"name": name, "first": estimates.first} | described,
@@ -87,7 +91,8 @@ def unpack_estimates(content: bytes) -> Replicates:
         column.to_numpy().reshape(len(said["terms"]), -1) for column in table.columns
     )
     terms = tuple(said["terms"])
-    return Replicates(said["first"], terms, estimate, truth, se[: said["p"]], df[0], status[0])
+    df = df[: said["p"]] if said.get("df_by_term") else df[0]
+    return Replicates(said["first"], terms, estimate, truth, se[: said["p"]], df, status[0])
 
 
 def pack_summary(name: str, first: int, summary: Summary) -> bytes:
