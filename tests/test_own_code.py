@@ -11,6 +11,8 @@ from typer.testing import CliRunner
 import manyfit as mf
 from manyfit import extend
 from manyfit.cli import app
+from manyfit.estimators.contract import ESTIMATORS
+from manyfit.families.base import FAMILIES
 
 MINE = """
 import jax.numpy as jnp
@@ -63,6 +65,13 @@ def least_squares(x, y):
 
 def solved(x, y):
     return np.linalg.lstsq(x, y)[0]
+
+
+@pytest.fixture(autouse=True)
+def _forget_imported_classes():
+    yield
+    for registry, name in (ESTIMATORS, "halved"), (FAMILIES, "scaled"):
+        registry.pop(name, None)
 
 
 @pytest.fixture(scope="module")

@@ -8,6 +8,7 @@ from typing import Any
 
 from manyfit.core.checks import nearest
 from manyfit.core.names import folded
+from manyfit.core.value import Registered
 from manyfit.estimators.catalogue import methods
 from manyfit.estimators.contract import Estimator
 from manyfit.families.base import FAMILIES, Family
@@ -34,12 +35,13 @@ class UserCode:
         """The estimators, families and scenarios that it defines, which now go by their names."""
         from manyfit.scenarios.base import SCENARIOS, Scenario
 
-        defined = [item for item in self._names_in(module).values() if isinstance(item, type)]
+        types = (item for item in self._names_in(module).values() if isinstance(item, type))
+        defined = [cls for cls in types if issubclass(cls, Registered) and not cls.is_built_in()]
         registries: dict[Any, Any] = {Estimator: methods(), Family: FAMILIES, Scenario: SCENARIOS}
         found = []
         for base, registry in registries.items():
             ours = {folded(name) for name, cls in registry.items() if cls.is_built_in()}
-            for cls in (cls for cls in defined if issubclass(cls, base) and not cls.is_built_in()):
+            for cls in (cls for cls in defined if issubclass(cls, base)):
                 name = vars(cls).get("name", cls.__name__) if base is Family else cls.__name__
                 if folded(name) in ours:
                     raise ValueError(

@@ -47,15 +47,28 @@ class Value:
     def is_built_in(cls) -> bool:
         return cls.__module__.startswith("manyfit.")
 
+    def replace(self, **changes: Any) -> Self:
+        """Return a copy with some fields changed."""
+        return dataclasses.replace(self, **changes)  # type: ignore[type-var]
+
+
+class Registered(Value):
+    """Defining a subclass gives files and commands a name for it, unless it is ``abstract``."""
+
+    def __init_subclass__(cls, abstract: bool = False) -> None:
+        super().__init_subclass__()
+        if not abstract:
+            cls.register()
+
+    @classmethod
+    def register(cls) -> None:
+        raise NotImplementedError
+
     @classmethod
     def register_as(cls, name: str, registry: dict[str, Any]) -> None:
         """The latest class to ask for a name gets it, unless one of ours has it."""
         if name not in registry or not registry[name].is_built_in():
             registry[name] = cls
-
-    def replace(self, **changes: Any) -> Self:
-        """Return a copy with some fields changed."""
-        return dataclasses.replace(self, **changes)  # type: ignore[type-var]
 
 
 @cache

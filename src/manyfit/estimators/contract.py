@@ -13,7 +13,7 @@ from manyfit.core.checks import Unavailable
 from manyfit.core.data import Data, Fit
 from manyfit.core.names import snake_case
 from manyfit.core.status import Status, first, when
-from manyfit.core.value import Value
+from manyfit.core.value import Registered
 from manyfit.families.likelihood import response_status
 from manyfit.families.model import Model
 from manyfit.solve.workspace import Workspace
@@ -38,7 +38,7 @@ class Kind(Enum):
     NONLINEAR = "has parameters that need not multiply the columns of X"
 
 
-class Estimator(Value):
+class Estimator(Registered, abstract=True):
     """A subclass supplies ``solve``. Its annotated attributes are its settings.
 
     The other members are declarations, as attributes or properties. Inference gives what follows
@@ -47,15 +47,13 @@ class Estimator(Value):
     """
 
     def __init_subclass__(cls, abstract: bool = False) -> None:
-        super().__init_subclass__()
+        super().__init_subclass__(abstract)
         if "solve" in vars(cls):
             # These promise something about one ``solve``, so another must promise it again.
             if "paddable" not in vars(cls):
                 cls.paddable = False  # type: ignore[assignment, method-assign]
             if "maximises_likelihood" not in vars(cls):
                 cls.maximises_likelihood = False  # type: ignore[assignment, method-assign]
-        if not abstract:
-            cls.register()
 
     @classmethod
     def register(cls) -> None:

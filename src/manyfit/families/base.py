@@ -17,7 +17,7 @@ from jax import Array
 
 from manyfit.core.checks import Unavailable, choose
 from manyfit.core.names import snake_case
-from manyfit.core.value import Value, static
+from manyfit.core.value import Registered, static
 from manyfit.families.consistency import check_variance, has_balanced_variance, interior
 from manyfit.families.links import LINKS, Link
 from manyfit.numerics.elementary import Curve, exp
@@ -43,7 +43,7 @@ class Terms(NamedTuple):
         return Terms(loss, score * m.slope, observed, expected)
 
 
-class Family(Value):
+class Family(Registered, abstract=True):
     """The law of a response given its mean. Subclass it, or call it with two functions.
 
     A subclass defines ``variance`` and ``deviance``, which are enough for a fit. ``log_density``
@@ -69,11 +69,6 @@ class Family(Value):
     proportion: ClassVar[bool] = False  # y is a share of trials, which the weights count
     variance_power: ClassVar[int | None] = None  # k, if the variance is the mean to the power k
     convex_links: ClassVar[tuple[str, ...]] = ()  # under which the likelihood has one maximum
-
-    def __init_subclass__(cls, abstract: bool = False) -> None:
-        super().__init_subclass__()
-        if not abstract:
-            cls.register()
 
     @classmethod
     def register(cls) -> None:

@@ -10,7 +10,7 @@ from jax import Array
 
 from manyfit.core.data import Data, Fit
 from manyfit.core.names import snake_case
-from manyfit.core.value import Value
+from manyfit.core.value import Registered, Value
 
 SCENARIOS: dict[str, type["Scenario"]] = {}  # by the kinds that study files name
 
@@ -23,13 +23,8 @@ class Draw(Value):
     extra: dict[str, Any] = dataclasses.field(default_factory=dict)
 
 
-class Scenario(Value):
+class Scenario(Registered, abstract=True):
     """Subclasses supply ``draw``. A grid factor sets the field of the same name."""
-
-    def __init_subclass__(cls, abstract: bool = False) -> None:
-        super().__init_subclass__()
-        if not abstract:
-            cls.register()
 
     @classmethod
     def register(cls) -> None:

@@ -10,15 +10,13 @@ import numpy as np
 
 from manyfit.core.checks import check_choice, check_count, check_number
 from manyfit.core.text import printable
-from manyfit.estimators.contract import Estimator
+from manyfit.core.value import Registered
 from manyfit.estimators.settings import hashable, within
-from manyfit.families.base import Family
-from manyfit.scenarios.base import Scenario, check_range
+from manyfit.scenarios.base import check_range
 from manyfit.study.define.settings import brief, describe, digest, mentions
 from manyfit.study.measures.performance import parse_column
 from manyfit.study.measures.summary import WaldRule
 
-NAMED = Estimator, Family, Scenario  # defining a subclass registers its name
 MOST_CELLS = 100_000
 MOST_REPLICATIONS = 10**12 - 1  # file names have twelve digits
 MOST_PER_CHUNK = 10**7
@@ -70,7 +68,7 @@ class Definition:
     title: str = ""
     notes: Sequence[str] = ()
     table: Sequence[str] = DEFAULT_TABLE
-    imports: Sequence[Any] = ()  # the user's classes that the study names
+    imports: Sequence[type[Registered]] = ()  # the user's classes that the study names
 
     def __post_init__(self) -> None:
         check_depth(vars(self))
@@ -93,7 +91,7 @@ class Definition:
             items = vars(self)[name]
             if not (isinstance(items, list | tuple) and all(isinstance(i, kind) for i in items)):
                 raise ValueError(f"{name} must be a list of {'text' if kind is str else 'tables'}.")
-        if not all(isinstance(cls, type) and issubclass(cls, NAMED) for cls in self.imports):
+        if not all(isinstance(cls, type) and issubclass(cls, Registered) for cls in self.imports):
             raise ValueError("imports must be a list of estimator, family and scenario classes.")
         with within("table"):
             for column in self.table:

@@ -72,7 +72,7 @@ def _named(name: str, result: Any) -> dict[str, Array]:
     match result:
         case None:
             return {}
-        case tuple(_fields=fields):
+        case tuple(_fields=fields):  # type: ignore[misc]  # a named tuple
             return _named(name, dict(zip(fields, result, strict=True)))
         case Mapping():
             parts = (_named(f"{name}.{key}" if key else name, item) for key, item in result.items())
