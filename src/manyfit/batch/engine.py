@@ -14,7 +14,7 @@ from jax import Array, lax
 
 from manyfit.batch.code.identity import Code, Pinned, holds_code, identify, pin, unpinned
 from manyfit.batch.layout import Layout, cores, devices, divide_up, engine_settings, layout_for
-from manyfit.batch.parts import Parts
+from manyfit.batch.parts import PackedParts
 from manyfit.batch.transfer import DeviceOutputs, HostOutputs, Numbers, Stager, Window, indexer
 from manyfit.batch.workarounds.programs import make_room
 from manyfit.core.value import Value
@@ -39,9 +39,9 @@ class Task(Value):
 class _Packing(Task):
     task: Task
 
-    def __call__(self, row: Any, solver: Solver) -> tuple[Parts, Any]:
+    def __call__(self, row: Any, solver: Solver) -> tuple[PackedParts, Any]:
         parts, statuses = self.task(row, solver)
-        return Parts.pack(parts, statuses), statuses
+        return PackedParts.pack(parts, statuses), statuses
 
 
 def map_parts(task: Task, rows: Any, **options: Any) -> list[Any]:
@@ -108,7 +108,7 @@ def map_rows(
     outputs = DeviceOutputs(count) if on_device else HostOutputs(count)
     codes = np.zeros(count, np.int8)
 
-    def sweep(index: Any, careful: bool, patient: bool, quick: Parts | None = None) -> None:
+    def sweep(index: Any, careful: bool, patient: bool, quick: PackedParts | None = None) -> None:
         precision = np.dtype(np.float64 if careful else dtype)
         layout = layout_for(row_numbers * precision.itemsize, places[0].platform, shared_design)
         brief = quick is not None and len(index) <= _RARE_DOUBTS * count

@@ -10,7 +10,7 @@ from jax import Array
 from manyfit.core.value import Value, static
 
 
-class Parts(Value):
+class PackedParts(Value):
     """As one vector, because every output of a program is another kernel to compile.
 
     The vector holds each part's status, and then each part's numbers.
@@ -21,12 +21,12 @@ class Parts(Value):
     leaves: tuple[jax.ShapeDtypeStruct, ...] = static()
 
     @staticmethod
-    def pack(parts: list[Any], statuses: list[Array | int]) -> "Parts":
+    def pack(parts: list[Any], statuses: list[Array | int]) -> "PackedParts":
         leaves, structure = jax.tree.flatten(parts)
         arrays = [jnp.asarray(leaf) for leaf in leaves]
         values = jnp.concatenate([jnp.asarray(each, float).ravel() for each in statuses + arrays])
         shapes = tuple(jax.ShapeDtypeStruct(each.shape, each.dtype) for each in arrays)
-        return Parts(values, structure, shapes)
+        return PackedParts(values, structure, shapes)
 
     def unpack(self) -> list[Any]:
         """The parts of a batch, whose rows lie along the last axis of every array."""
@@ -39,7 +39,7 @@ class Parts(Value):
         ]
         return jax.tree.unflatten(self.structure, arrays)
 
-    def settled(self, rows: np.ndarray, careful: "Parts") -> "Parts":
+    def settled(self, rows: np.ndarray, careful: "PackedParts") -> "PackedParts":
         """These rows of a batch, with the careful answer in place of each provisional one."""
         parts = jax.tree.unflatten(self.structure, self.leaves)
         sizes = [sum(leaf.size for leaf in jax.tree.leaves(part)) for part in parts]
