@@ -1,7 +1,7 @@
 """An iterative estimator from nothing but its loss."""
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from manyfit.core.data import Fit
 from manyfit.core.status import Status, first
@@ -12,35 +12,49 @@ from manyfit.estimators.glm.maximum import maximum_likelihood
 from manyfit.families.model import Model
 from manyfit.numerics import tolerances
 from manyfit.numerics.elementary import Curve, divide
-from manyfit.numerics.sums import total
+from manyfit.numerics.sums import anywhere, total
+from manyfit.solve.loop import Solution
+from manyfit.solve.passes import deferred
 from manyfit.solve.problem import Local, Point, Problem
 from manyfit.solve.workspace import Rows, Workspace
+
+_PROBE = 0.01  # in squared standard errors: near enough for a true minimum to be a parabola
+_FLAT = 1e-3  # the share of the usual curvature, or of a promised rise, that counts as none
 
 
 class LossMinimiser(Estimator, abstract=True):
     """Minimises Σ weight · loss(y, η) by guarded Newton steps. A subclass supplies ``loss``.
 
-    Derivatives are automatic, and the standard errors are an HC3 sandwich.
+    Derivatives are automatic, and the standard errors are an HC3 sandwich. The fit reports the
+    minimum as ``total_loss``. If the loss is not convex, that is a local minimum, downhill of
+    ``start``.
     """
 
+    paddable = True
+
     def loss(self, y: Array, eta: Array) -> Array:
-        """Elementwise, with a second derivative in the linear predictor."""
+        """Elementwise, with a second derivative in the linear predictor, offset included."""
         raise NotImplementedError(f"{type(self).__name__} must define loss(self, y, eta).")
 
     def start(self, work: Workspace) -> Array:
-        """By default the model's maximum likelihood, or without a model least squares."""
-        return work.share(maximum_likelihood, self.model or Model.named("gaussian")).coef
+        """The model's maximum likelihood, or else least squares; or zero, if its loss is lower."""
+        coef = work.share(maximum_likelihood, self.model or Model.named("gaussian")).coef
+        problem, eta = _RowLoss(self, work.rows), work.design.predict(coef)
+        fitted, null = problem.objective(eta), problem.objective(jnp.zeros_like(eta))
+        return jnp.where((fitted <= null) | ~jnp.isfinite(null), coef, 0)
 
     def solve(self, work: Workspace) -> Fit:
-        problem, start = _RowLoss(self, work.rows), self.start(work)
-        found = work.minimise(problem, start, retreat=0 * start, skip=work.status != Status.OK)
-        # A Newton step on a slope that runs off to infinity never gets short, whatever it gains.
-        eta, moved = work.design.predict(found.coef), work.design.predict(found.step)
-        drift = total(work.rows.weigh(moved**2)) > tolerances.SETTLED_PREDICTOR(eta) ** 2 * total(
-            work.rows.weigh(eta**2 + work.rows.y**2)
+        problem, start = _RowLoss(self, work.rows), jnp.asarray(self.start(work), work.x.dtype)
+        skip = work.status != Status.OK
+        found = work.minimise(problem, start, retreat=jnp.zeros_like(start), skip=skip)
+        at = problem.local(work.design.predict(found.coef), Point(found.coef))
+        return Fit(
+            found.coef,
+            iterations=found.iterations,
+            status=_verdict(work, *lax.stop_gradient((problem, found, at))),
+            weights=at.fallback,
+            extra={"total_loss": jnp.asarray(at.objective)},
         )
-        runaway = work.solver.failure(drift, Status.NO_FINITE_MLE)
-        return Fit(found.coef, iterations=found.iterations, status=first(found.status, runaway))
 
     def equations(self, fitted: Fitted) -> Equations:
         at = _RowLoss(self, fitted.rows).local(fitted.eta, Point(fitted.fit.coef))
@@ -51,16 +65,60 @@ class _RowLoss(Problem):
     estimator: LossMinimiser
     rows: Rows
 
-    def curve(self, eta: Array) -> Curve:
+    def each(self, eta: Array) -> Array:
         rows = self.rows
-        each = Curve.of(lambda eta: self.estimator.loss(rows.y, rows.plus_offset(eta)), eta)
-        return Curve(*(rows.mask(rows.weigh(part)) for part in each))
+        y, eta = rows.y, rows.plus_offset(eta)
+        if rows.weights is not None:
+            # Only real rows are sure to have a finite loss and gradient, so one stands in for junk.
+            real = jnp.argmax(rows.weights)
+            y, eta = rows.mask(y, y[real]), rows.mask(eta, eta[real])
+        loss = jnp.asarray(self.estimator.loss(y, eta), eta.dtype)
+        if loss.shape != y.shape:
+            raise ValueError(
+                f"{type(self.estimator).__name__}.loss must return a value per row, shape "
+                f"{y.shape}, not {loss.shape}. Leave the sum to LossMinimiser."
+            )
+        return rows.mask(rows.weigh(loss))
+
+    def objective(self, eta: Array) -> Array:
+        return total(self.each(eta))
 
     def local(self, eta: Array, point: Point) -> Local:
-        loss, slope, curvature = self.curve(eta)
-        # Where the loss is not convex, a small share of the typical curvature keeps steps downhill.
-        typical = total(jnp.abs(curvature)) / self.rows.count
-        least = self.rows.mask(jnp.where(typical > 0, typical / 1000, 1) + 0 * curvature)
-        fallback = jnp.where(curvature > 0, curvature, least)
+        rows, (loss, slope, curvature) = self.rows, Curve.of(self.each, eta)
+        # Where a loss is straight or concave, the chord down to its zero stands in for the
+        # curvature. For Huber's loss that gives the weights of reweighted least squares.
+        bent = jnp.where(curvature > 0, curvature, divide(slope**2, jnp.abs(loss)))
+        usual = total(bent) / rows.count
+        fallback = jnp.where(bent > 0, bent, rows.mask(jnp.where(usual > 0, _FLAT * usual, 1)))
         unit = divide(total(slope**2), total(fallback))
-        return Local(total(loss), -slope, curvature, fallback, unit, 0.0)
+        size = total(jnp.abs(loss) + fallback * rows.plus_offset(jnp.zeros_like(eta)) ** 2)
+        return Local(total(loss), -slope, curvature, fallback, unit, size)
+
+
+def _verdict(work: Workspace, problem: _RowLoss, found: Solution, at: Local) -> Array:
+    """Whether the loop stopped at a minimum, and not on a slope, a plateau or a saddle."""
+    solver, eta = work.solver, work.design.predict(found.coef)
+    # The loop also stops where a falling loss has grown too flat to see. A minimum rises beyond.
+    promised = _PROBE * at.unit + tolerances.RESOLVED(eta) * at.size
+    promised += tolerances.SPANNED(eta) * total(at.fallback * eta**2)
+
+    def level_along(direction: Array) -> Array:
+        bend = total(at.fallback * direction**2)
+        beyond = eta + direction * jnp.sqrt(divide(2 * promised, bend))
+        return (bend > 0) & (problem.objective(beyond) - at.objective < _FLAT * promised)
+
+    converged = found.status == Status.OK
+    # If every row gains from a longer estimate, the loop goes on until its numbers underflow.
+    endless = problem.objective(2 * eta) - at.objective <= tolerances.rounding(eta) * at.size
+    curved = work.design.factor(at.curvature).status == Status.OK
+    endless &= (total(at.fallback * eta**2) > promised) & jnp.isfinite(at.objective)
+    runaway = jnp.where(
+        converged, level_along(work.design.predict(found.step)) | (endless & ~curved), endless
+    )
+    return first(
+        deferred(found.status),
+        solver.failure(runaway, Status.NO_FINITE_MLE, sure=converged & curved),
+        found.status,
+        solver.failure(~curved & anywhere(at.curvature < 0), Status.NOT_CONVERGED),
+        solver.failure(~curved, Status.NOT_UNIQUE),
+    )
