@@ -24,6 +24,12 @@ from manyfit.numerics.elementary import Curve, exp
 
 FAMILIES: dict[str, type["Family"]] = {}
 
+_OF_ONE_LAW = (
+    "variance_power", "convex_links", "overdispersion", "terms", "log_density", "loglik", "cdf",
+    "mass", "sample", "draw", "dispersion_for", "mirror", "mixed_mean", "saturated_log_mass",
+    "count_cdf", "sample_counts", "balanced",
+)  # fmt: skip
+
 
 class Terms(NamedTuple):
     """Per observation. Derivatives are in the linear predictor."""
@@ -69,6 +75,11 @@ class Family(Registered, abstract=True):
     proportion: ClassVar[bool] = False  # y is a share of trials, which the weights count
     variance_power: ClassVar[int | None] = None  # k, if the variance is the mean to the power k
     convex_links: ClassVar[tuple[str, ...]] = ()  # under which the likelihood has one maximum
+
+    def __init_subclass__(cls, abstract: bool = False) -> None:
+        super().__init_subclass__(abstract)
+        if vars(cls).keys() & {"variance", "deviance"}:
+            _disinherit(cls)
 
     @classmethod
     def register(cls) -> None:
@@ -180,7 +191,7 @@ class Family(Registered, abstract=True):
 
     def loglik(self, y: Array, mean: Array, loss: Array, dispersion: Any, weights: Array) -> Array:
         """Each row's. ``loss`` is half its weighted deviance, which is exact far into the tails."""
-        if self.discrete:
+        if self.discrete and not self.proportion:
             return weights * self.log_density(y, mean, dispersion)
         return self.log_density(y, mean, dispersion / weights)
 
@@ -219,6 +230,16 @@ class Family(Registered, abstract=True):
 
     def lacks(self, method: str, what: str) -> Unavailable:
         return Unavailable(f"Cannot give {what}, because the {self.name} family has no {method}.")
+
+
+def _disinherit(cls: type[Family]) -> None:
+    """A new variance or deviance is a new law, so it keeps only the range of the one it extends."""
+    laws = [base for base in cls.__mro__[1:] if issubclass(base, Family) and "name" in vars(base)]
+    general = [base for base in cls.__mro__ if base not in laws]
+    for name in _OF_ONE_LAW:
+        if any(name in vars(law) for law in laws):
+            owner = next((base for base in general if name in vars(base)), cls)
+            setattr(cls, name, vars(owner).get(name))
 
 
 class FunctionFamily(Family, abstract=True):

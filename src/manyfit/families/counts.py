@@ -22,6 +22,11 @@ class CountFamily(Family, abstract=True):
     def sample_counts(self, key: Array, mean: Array, weight: Any) -> Array:
         raise self.lacks("sample_counts", "simulated responses")
 
+    @property
+    def has_cdf(self) -> bool:
+        own = type(self)
+        return own.count_cdf is not CountFamily.count_cdf or own.cdf is not CountFamily.cdf
+
     def weight_for(self, dispersion: Any) -> Any:
         return 1 / dispersion
 
@@ -36,6 +41,8 @@ class CountFamily(Family, abstract=True):
         return self.saturated_log_mass(weight * y, weight) - weight * self.deviance(y, mean) / 2
 
     def loglik(self, y: Array, mean: Array, loss: Array, dispersion: Any, weights: Array) -> Array:
+        if type(self).saturated_log_mass is Family.saturated_log_mass:  # it may have a density
+            return super().loglik(y, mean, loss, dispersion, weights)
         if self.proportion:
             return self.saturated_log_mass(weights * y, weights) - loss
         return weights * self.saturated_log_mass(y) - loss
