@@ -1,9 +1,9 @@
 """What every estimator is: a frozen value that solves one data set, and says what it is."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from enum import Enum
-from typing import TYPE_CHECKING, Any, Self
+from enum import Enum, Flag, auto
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
@@ -38,6 +38,16 @@ class Kind(Enum):
     NONLINEAR = "has parameters that need not multiply the columns of X"
 
 
+class Depends(Flag):
+    """What changes an estimate by design, although it is no part of the evidence."""
+
+    NOTHING = 0
+    COLUMN_UNITS = auto()
+    RESPONSE_UNITS = auto()
+    UNITS = COLUMN_UNITS | RESPONSE_UNITS
+    ROW_ORDER = auto()
+
+
 class Estimator(Registered, abstract=True):
     """A subclass supplies ``solve``. Its annotated attributes are its settings.
 
@@ -46,8 +56,18 @@ class Estimator(Registered, abstract=True):
     and the command line, unless it is ``abstract``.
     """
 
+    # The ``solve`` whose estimate the equations describe, which a subclass may since have changed.
+    described_solve: ClassVar[Callable[..., Fit] | None] = None
+
     def __init_subclass__(cls, abstract: bool = False) -> None:
         super().__init_subclass__(abstract)
+        if isinstance(model := vars(cls).get("model"), str):
+            raise TypeError(f"{cls.__name__}.model must be a Model: Model.named({model!r}).")
+        if "equations" in vars(cls) or cls.described_solve is None:
+            described = (
+                cls.solve is not Estimator.solve and cls.equations is not Estimator.equations
+            )
+            cls.described_solve = cls.solve if described else None
         if "solve" in vars(cls):
             # These promise something about one ``solve``, so another must promise it again.
             if "paddable" not in vars(cls):
@@ -82,6 +102,11 @@ class Estimator(Registered, abstract=True):
     @property
     def kind(self) -> Kind:
         return Kind.GENERAL
+
+    @property
+    def depends_on(self) -> Depends:
+        """``check_estimator`` requires the fit to be free of all that is not named here."""
+        return Depends.NOTHING
 
     @property
     def maximises_likelihood(self) -> bool:

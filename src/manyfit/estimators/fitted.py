@@ -18,11 +18,14 @@ from manyfit.families.likelihood import Likelihood, information, pearson_squares
 from manyfit.families.model import Model
 from manyfit.numerics.keys import key_of
 from manyfit.numerics.sums import total
+from manyfit.numerics.tolerances import NARROW
 from manyfit.solve.design import Factor
 from manyfit.solve.passes import Solver
 from manyfit.solve.workspace import Workspace
 
 T = TypeVar("T")
+
+_IMMATERIAL = 0.01  # in standard errors: a gap between two estimates that no sandwich would show
 
 
 class Missing(Unavailable):
@@ -193,7 +196,16 @@ class Fitted:
 
     @cached_property
     def equations(self) -> Equations | Influence:
-        return self.estimator.equations(self)
+        """With NaN scores if they are inherited, and ``solve`` has left their root behind."""
+        equations, own = self.estimator.equations(self), type(self.estimator)
+        if own.described_solve in (None, own.solve):
+            return equations
+        root = own.described_solve(self.estimator, self.work).completed(self.work.df_resid)  # type: ignore[misc]
+        near = _IMMATERIAL * jnp.nan_to_num(root.se) + NARROW(root.coef) * jnp.abs(root.coef)
+        self.doubt(root.status)
+        same = jnp.all(jnp.abs(self.fit.coef - root.coef) <= near)
+        scores, *others = equations
+        return type(equations)(jnp.where(same, scores, jnp.nan), *others)  # type: ignore[arg-type]
 
     @cached_property
     def factor(self) -> Factor:

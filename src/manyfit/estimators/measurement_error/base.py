@@ -13,7 +13,7 @@ from manyfit.core.checks import check_choice
 from manyfit.core.data import Data, Fit
 from manyfit.core.status import Status, first, when
 from manyfit.core.types import Scalar, Vector
-from manyfit.estimators.contract import Kind
+from manyfit.estimators.contract import Depends, Kind
 from manyfit.estimators.equations import Equations, Influence
 from manyfit.estimators.fitted import Fitted
 from manyfit.estimators.glm.iwls import FamilyEstimator
@@ -84,6 +84,7 @@ class NoisyEstimator(FamilyEstimator, abstract=True):
     error_cov: Scalar | Vector | Sequence[Sequence[float]] | Mapping[str, float]
 
     kind = Kind.MISMEASURED
+    depends_on = Depends.COLUMN_UNITS  # error_cov is stated in them
     spare_rows = 1  # the sandwich is made from the residuals
 
     @property

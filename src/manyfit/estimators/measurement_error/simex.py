@@ -12,6 +12,7 @@ from manyfit.core.checks import check_count
 from manyfit.core.limits import MOST_DRAWS
 from manyfit.core.status import first
 from manyfit.core.value import static
+from manyfit.estimators.contract import Depends
 from manyfit.estimators.glm.maximum import maximum_likelihood
 from manyfit.estimators.measurement_error.base import Correction, Noisy, NoisyEstimator
 from manyfit.estimators.measurement_error.error_cov import covariance_root
@@ -36,6 +37,8 @@ class SIMEX(NoisyEstimator):
     _: KW_ONLY
     draws: int = static(default=100)
     seed: int = static(default=0)
+
+    depends_on = Depends.COLUMN_UNITS | Depends.ROW_ORDER  # noise is dealt to the rows in turn
 
     @property
     def caveat(self) -> str:

@@ -11,7 +11,7 @@ from manyfit.core.checks import check_number
 from manyfit.core.data import Fit
 from manyfit.core.status import Status, first, when
 from manyfit.core.types import Scalar
-from manyfit.estimators.contract import Kind
+from manyfit.estimators.contract import Depends, Kind
 from manyfit.estimators.equations import Equations
 from manyfit.estimators.fitted import Fitted
 from manyfit.estimators.glm.iwls import FamilyEstimator
@@ -45,6 +45,7 @@ class Shrinkage(FamilyEstimator, abstract=True):
 
     kind = Kind.SHRUNKEN
     caveat = SHRUNKEN
+    depends_on = Depends.UNITS
 
     def factors(self, fit: Canonical) -> Array:
         """f: one factor for each eigenvalue, or one for all."""

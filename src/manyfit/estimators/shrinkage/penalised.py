@@ -9,7 +9,7 @@ from jax import Array
 from manyfit.core.checks import check_number
 from manyfit.core.data import Fit
 from manyfit.core.status import Status, first
-from manyfit.estimators.contract import Kind
+from manyfit.estimators.contract import Depends, Kind
 from manyfit.estimators.equations import Equations
 from manyfit.estimators.fitted import Fitted
 from manyfit.estimators.glm.iwls import FamilyEstimator
@@ -37,6 +37,10 @@ class PenalisedGLM(FamilyEstimator):
     kind = Kind.SHRUNKEN
     caveat = SHRUNKEN
     needs_full_rank = False
+
+    @property
+    def depends_on(self) -> Depends:
+        return Depends.RESPONSE_UNITS if self.standardise else Depends.UNITS
 
     def check(self, n: int, p: int) -> None:
         check_number("k", self.k, zero=True)

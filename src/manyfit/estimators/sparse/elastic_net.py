@@ -13,7 +13,7 @@ from manyfit.core.data import Data, Fit
 from manyfit.core.status import Status, first, when
 from manyfit.core.types import Scalar, Vector
 from manyfit.core.value import static
-from manyfit.estimators.contract import Kind
+from manyfit.estimators.contract import Depends, Kind
 from manyfit.estimators.glm.iwls import FamilyEstimator
 from manyfit.estimators.sparse.elastic_net_path import Path, Scaled, follow, is_poisson
 from manyfit.families.likelihood import Likelihood, pearson_squares
@@ -59,6 +59,11 @@ class ElasticNet(FamilyEstimator):
     paddable = True
     needs_full_rank = False
     spare_rows = 0
+
+    @property
+    def depends_on(self) -> Depends:
+        folds = Depends.ROW_ORDER if self._rule == "cv" else Depends.NOTHING
+        return folds if self._rule and self.grid is None else folds | Depends.RESPONSE_UNITS
 
     @property
     def _rule(self) -> str | None:
