@@ -1,10 +1,13 @@
 """All that a new estimator or family needs."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
 from manyfit.core.checks import Unavailable, check_choice, check_count, check_number
 from manyfit.core.data import Data, Fit
 from manyfit.core.status import Status, first, when
 from manyfit.core.value import Value, static
-from manyfit.estimators.contract import Estimator, Kind
+from manyfit.estimators.contract import Depends, Estimator, Kind
 from manyfit.estimators.equations import Equations, Influence
 from manyfit.estimators.fitted import Fitted
 from manyfit.estimators.function import FunctionEstimator
@@ -28,10 +31,14 @@ from manyfit.solve.newton import Newton
 from manyfit.solve.problem import Direction, Further, Local, Point, Problem, Step, Trial
 from manyfit.solve.workspace import Rows, Workspace
 
+if TYPE_CHECKING:
+    from manyfit.conformance import check_estimator, check_family
+
 __all__ = [
     "CountFamily",
     "Curve",
     "Data",
+    "Depends",
     "Design",
     "Direction",
     "Equations",
@@ -66,6 +73,8 @@ __all__ = [
     "anywhere",
     "check_choice",
     "check_count",
+    "check_estimator",
+    "check_family",
     "check_number",
     "dot",
     "find_root",
@@ -79,3 +88,10 @@ __all__ = [
     "total",
     "when",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    """The conformance suite needs the batch engine and SciPy, so it loads on first use."""
+    if name in ("check_estimator", "check_family"):
+        return getattr(import_module("manyfit.conformance"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,0 +1,192 @@
+"""Check that an estimator's fit follows the evidence, and nothing else."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import jax
+import numpy as np
+
+from manyfit.batch.arrays import checked
+from manyfit.batch.fitting import fit_batch, ready
+from manyfit.batch.layout import engine_settings
+from manyfit.conformance.answers import check_against_refits, check_answers
+from manyfit.conformance.cases import IDLE, Cases, rows_of, simulated, stacked
+from manyfit.conformance.findings import Findings, pickled
+from manyfit.conformance.survey import Crash, survey
+from manyfit.core.data import Data, Fit
+from manyfit.core.status import Status
+from manyfit.estimators.contract import Depends, Estimator, Kind
+from manyfit.families.links import LINKS
+
+_LEAST_ROWS = 100
+_FOLLOW_AN_OFFSET = (Kind.GENERAL, Kind.REWEIGHTED, Kind.ROBUST)
+
+
+def check_estimator(estimator: Estimator, data: Data | None = None) -> None:
+    """Raise ``AssertionError`` with a list of the ways in which an estimator breaks the contract.
+
+    It is tried on 404 rows and 4 columns drawn from its model, or from a normal linear model if it
+    declares none. Where those do not suit it, give ``data``: one data set that it can fit.
+    """
+    if not isinstance(estimator, Estimator):
+        raise TypeError(f"estimator must be an instance of an Estimator, not {estimator!r}.")
+    findings = Findings(type(estimator).__name__)
+    with engine_settings(), np.errstate(all="ignore"):
+        data, lawful = simulated(estimator) if data is None else (data, False)
+        data = jax.tree.map(lambda part: np.asarray(part, float), _one_data_set(data))
+        estimator, data = ready(estimator, data)
+        with findings.trying("fit"):
+            _examine(findings, estimator, jax.tree.map(np.asarray, data), lawful)
+    findings.conclude()
+
+
+def _one_data_set(data: Data) -> Data:
+    data = checked(data.x, data.y, data.weights, data.offset, False)
+    if data.x.ndim != 2 or data.y.ndim != 1 or len(data.y) < _LEAST_ROWS:
+        raise ValueError(f"data must be one data set of at least {_LEAST_ROWS} rows.")
+    return data
+
+
+def _examine(findings: Findings, estimator: Estimator, data: Data, lawful: bool) -> None:
+    factors = _response_factors(estimator) if data.offset is None else ()
+
+    def surveyed(with_offset: bool) -> tuple[Cases, list[dict[str, Any]]]:
+        cases = Cases(data, with_offset)
+        cases.rescale_response(factors)
+        if (
+            Depends.COLUMN_UNITS not in estimator.depends_on
+            and estimator.kind is not Kind.NONLINEAR
+        ):
+            cases.rescale_columns()
+        return cases, survey(estimator, cases.batch)
+
+    try:
+        cases, results = surveyed(with_offset=True)
+    except ValueError:  # it may refuse an offset
+        cases, results = surveyed(with_offset=False)
+    for name, answer in list(results[0].items()):
+        if isinstance(answer, Crash):
+            findings.require(name, False, f"{answer.message}. To refuse, raise Unavailable")
+            results = [{k: v for k, v in each.items() if k != name} for each in results]
+    found = dict(zip(cases.named, results, strict=False))
+    for name in ("plain", "base"):
+        if (status := Status(found[name]["fit"].status)) != Status.OK:
+            complaint = f"{status.name}, as {status.explanation}. Do the data suit it?"
+            return findings.require("fit", False, complaint)
+
+    _check_units(findings, estimator, cases, found, factors)
+    _check_rows(findings, estimator, cases, found)
+    with findings.trying("neighbours"):
+        _check_batches(findings, estimator, cases, found)
+    with findings.trying("inference"):
+        check_answers(findings, estimator, cases.plain, found["plain"])
+        own_errors = lawful and estimator.caveat is None
+        check_against_refits(findings, cases, found["plain"], results[len(found) :], own_errors)
+
+
+def _response_factors(estimator: Estimator) -> tuple[float, ...]:
+    """What y can be multiplied by without leaving the model."""
+    model = estimator.model
+    if model is None or Depends.RESPONSE_UNITS in estimator.depends_on:
+        return ()
+    if estimator.kind is Kind.TRANSFORMED:
+        return 1e-3, 1e3  # a power of y can use up the digits that a wider range would need
+    family = model.family
+    scales = family.variance_power is not None and not (family.discrete or family.fixed_dispersion)
+    return (1e-12, 1e12) if scales and model.link in LINKS.values() else ()
+
+
+def _same_fit(
+    findings: Findings, check: str, found: Fit, wanted: Fit, change: str, units: Any = 1
+) -> None:
+    complaint = f"{change} gives {Status(found.status).name}"
+    findings.require(check, found.status == Status.OK, complaint)
+    findings.same(check, found.coef * units, wanted.coef, f"{change} changes coef")
+    findings.same(check, found.se * units, wanted.se, f"{change} changes se")
+
+
+def _check_units(
+    findings: Findings, estimator: Estimator, cases: Cases, found: Any, factors: tuple[float, ...]
+) -> None:
+    base = found["base"]
+    if scaled := found.get("columns"):
+        change = "multiplying columns by 1e±12"
+        _same_fit(findings, "column units", scaled["fit"], base["fit"], change, cases.units)
+    for factor in factors:
+        scaled, change = found[f"y times {factor:g}"], f"multiplying y by {factor:g}"
+        findings.same(
+            "response units",
+            scaled["predict"] / factor,
+            base["predict"],
+            f"{change} does not do the same to the fitted means",
+        )
+        if estimator.kind is not Kind.TRANSFORMED:
+            t, wanted = (each["coefficient_tests"].statistic[1:] for each in (scaled, base))
+            findings.same("response units", t, wanted, f"{change} changes the slopes' t")
+
+
+def _check_rows(findings: Findings, estimator: Estimator, cases: Cases, found: Any) -> None:
+    base, n = found["base"], len(cases.plain.y)
+    if Depends.ROW_ORDER not in estimator.depends_on:
+        _same_fit(findings, "row order", found["shuffled"]["fit"], base["fit"], "shuffling rows")
+
+    _same_fit(findings, "zero weights", found["junk"]["fit"], base["fit"], "junk in such rows")
+    for name in base.keys() - {"fit", "equations"}:
+        for pair in zip(
+            *(jax.tree.leaves(each[name]) for each in (found["junk"], base)), strict=True
+        ):
+            real = (part[..., :-IDLE] if part.shape[-1:] == (n,) else part for part in pair)
+            findings.same("zero weights", *real, f"junk in such rows changes {name}")  # type: ignore[call-arg, arg-type]
+
+    if "offset" in found:
+        moved, coef = found["offset"]["fit"].coef, base["fit"].coef
+        findings.require("offset", np.any(moved != coef), "it is ignored")
+        if estimator.kind in _FOLLOW_AN_OFFSET:
+            complaint = "an offset of X @ b does not take b from coef"
+            findings.same("offset", moved + cases.shift, coef, complaint)
+
+
+def _check_batches(findings: Findings, estimator: Estimator, cases: Cases, found: Any) -> None:
+    """On the path that ``manyfit.fit`` takes, and without the rows of weight zero."""
+    data = cases.alone
+
+    def fit_alone(estimator: Estimator) -> Fit:
+        return rows_of(fit_batch(estimator, stacked([data]), threads=1), 0)
+
+    invalid = data.replace(y=np.append(np.nan, data.y[1:]))
+    other = rows_of(data, np.random.default_rng(2).choice(len(data.y), len(data.y)))
+    together = fit_batch(estimator, stacked([invalid, data, other]), threads=1)
+    with _compilations() as compiled:
+        alone = fit_alone(estimator)
+        fit_alone(_with_other_numbers(estimator, *data.x.shape))
+    findings.require("recompiling", not compiled, "a new number or batch size compiles again")
+    findings.require("neighbours", together.status[0] != Status.OK, "a NaN response has a fit")
+    _same_fit(findings, "neighbours", rows_of(together, 1), alone, "fitting in a batch")
+    _same_fit(findings, "zero weights", alone, found["plain"]["fit"], "leaving such rows out")
+    with findings.trying("pickling"):
+        _same_fit(findings, "pickling", fit_alone(pickled(estimator)), alone, "a pickled copy")
+
+
+def _with_other_numbers(estimator: Estimator, n: int, p: int) -> Estimator:
+    other = jax.tree.map(lambda v: 0.99 * v if isinstance(v, float) else v, estimator)
+    try:
+        other.check(n, p)
+    except ValueError:
+        return estimator
+    return other
+
+
+@contextmanager
+def _compilations() -> Iterator[list[str]]:
+    seen: list[str] = []
+
+    def note(event: str, *_: Any, **__: Any) -> None:
+        if event.endswith("backend_compile_duration"):
+            seen.append(event)
+
+    jax.monitoring.register_event_duration_secs_listener(note)
+    try:
+        yield seen
+    finally:
+        jax.monitoring.unregister_event_duration_listener(note)
