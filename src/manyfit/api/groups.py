@@ -18,7 +18,7 @@ from manyfit.core.checks import check_level
 from manyfit.core.data import Data, Fit
 from manyfit.core.limits import check_memory
 from manyfit.core.status import Status
-from manyfit.estimators.contract import Estimator
+from manyfit.estimators.contract import Estimator, Kind
 from manyfit.frames.causes import explain, lacking_levels, too_few
 from manyfit.frames.groups import Chunk, chunks, unpadded_chunks
 from manyfit.frames.model import ModelFrame
@@ -83,7 +83,9 @@ def _ruled_out(
 ) -> tuple[np.ndarray, dict[int, str]]:
     """The groups that need no fit to fail, which spares them the slow and careful pass."""
     p = len(frame.encoder.columns)
-    status, causes = np.zeros(len(sizes), np.int8), lacking_levels(frame)
+    status = np.zeros(len(sizes), np.int8)
+    # A selection leaves out the column of a level that a group lacks.
+    causes = {} if estimator.kind is Kind.SELECTED else lacking_levels(frame)
     status[list(causes)] = Status.RANK_DEFICIENT
     if frame.clusters is not None and frame.grouping is not None:
         distinct = pd.Series(frame.clusters).groupby(frame.grouping.codes).nunique()

@@ -130,6 +130,7 @@ def follow(
         return Penalty(lasso, jnp.where(barred, 0, ridge), scaled.intercept)
 
     def advance(walk: _Walk, multiple: Array) -> tuple[_Walk, Path]:
+        # The unit may still be NaN at the first step, and that must not reach a derivative.
         empty = jnp.isinf(multiple)
         size = jnp.where(
             empty, jnp.inf, jnp.where(empty, 1, walk.unit) * jnp.where(empty, 1, multiple)
@@ -152,16 +153,15 @@ def follow(
             solver.failure(outside, Status.BOUNDARY, sure=found.status == Status.OK),
             found.status,
         )
-        unit = walk.unit
         steepest = jnp.max(jnp.abs(problem.penalty.slopes(design.moment(at.score)))) / mass
         # A little more, so that rounding cannot let the first slope in.
         steepest *= (1 + tolerances.DISTINCT(eta)) / jnp.maximum(l1_ratio, _LEAST_L1_RATIO)
-        unit = jnp.where(jnp.isnan(unit), steepest, unit)
+        unit = jnp.where(jnp.isnan(walk.unit), steepest, walk.unit)
 
         unseen = None
         if held_out is not None:
-            unseen = problem.replace(likelihood=Likelihood.of(likelihood.model, held_out))
-            unseen = unseen.unpenalised(eta, root).objective
+            others = problem.replace(likelihood=Likelihood.of(likelihood.model, held_out))
+            unseen = others.unpenalised(eta, root).objective
         df = memory.df + scaled.intercept.any()
         log_theta = None if root.further is None else root.further[0]
         coef, loss = scaled.restore(root.coef), jnp.asarray(at.objective)
@@ -169,6 +169,7 @@ def follow(
         status = first(status, when(df > most_df, Status.TOO_FEW_OBSERVATIONS))
         return _Walk(point, memory, unit, status), row
 
+    # An infinite penalty comes first: the fit without slopes gives the unit and a good start.
     memory = Proximal(penalty_at(unit)).memory(design, solver)
     path = lax.scan(advance, _Walk(start, memory, unit, status), jnp.append(jnp.inf, penalties))[1]
     return jax.tree.map(lambda part: part[1:], path), path.status[0]
