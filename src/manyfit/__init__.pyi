@@ -20,6 +20,7 @@ from .core.status import Status as Status
 from .estimators.bayes.biwls import BIWLS as BIWLS
 from .estimators.bayes.bwls import BWLS as BWLS
 from .estimators.contract import Estimator as Estimator
+from .estimators.glm.firth import Firth as Firth
 from .estimators.glm.iwls import GLM as GLM
 from .estimators.glm.iwls import IWLS as IWLS
 from .estimators.glm.ols import OLS as OLS

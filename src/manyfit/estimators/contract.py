@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from enum import Enum, Flag, auto
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -16,6 +16,8 @@ from manyfit.core.status import Status, first, when
 from manyfit.core.value import Registered
 from manyfit.families.likelihood import response_status
 from manyfit.families.model import Model
+from manyfit.solve.newton import Newton
+from manyfit.solve.problem import Problem, Step
 from manyfit.solve.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -48,6 +50,14 @@ class Depends(Flag):
     ROW_ORDER = auto()
 
 
+class Objective(NamedTuple):
+    """What an estimate minimises: minus a log-likelihood, with any penalty, at dispersion 1."""
+
+    problem: Problem
+    step: Step = Newton()
+    further: Array | None = None  # the estimates of any further parameters
+
+
 class Estimator(Registered, abstract=True):
     """A subclass supplies ``solve``. Its annotated attributes are its settings.
 
@@ -74,6 +84,8 @@ class Estimator(Registered, abstract=True):
                 cls.paddable = False  # type: ignore[assignment, method-assign]
             if "maximises_likelihood" not in vars(cls):
                 cls.maximises_likelihood = False  # type: ignore[assignment, method-assign]
+            if "objective" not in vars(cls):
+                cls.objective = Estimator.objective  # type: ignore[method-assign]
 
     @classmethod
     def register(cls) -> None:
@@ -151,6 +163,15 @@ class Estimator(Registered, abstract=True):
     def equations(self, fitted: "Fitted") -> "Equations | Influence":
         """The estimating equations at the estimate, for sandwiches, leverage and influence."""
         raise self.lacks("estimating equations", "A pairs bootstrap needs none.")
+
+    def objective(self, fitted: "Fitted") -> Objective:
+        """For likelihood-ratio tests and profile intervals."""
+        raise self.lacks("objective", "Likelihood-ratio tests and profile intervals need one.")
+
+    @property
+    def prefers_likelihood_ratio(self) -> bool:
+        """Whether Wald statistics mislead, so that tests and intervals avoid them if they can."""
+        return False
 
     def parameters(self, fitted: "Fitted") -> Array | int:
         """The number that AIC and BIC charge for."""

@@ -7,6 +7,7 @@ from manyfit.inference.covariance import covariance, degrees_of_freedom, standar
 from manyfit.inference.distances import chi_square_distance, ks_distance
 from manyfit.inference.likelihood import aic, bic, gamma_shape, loglik, null_deviance, r2
 from manyfit.inference.prediction import Prediction, predict, predict_interval
+from manyfit.inference.profile import lr_test, profile_interval, profile_tests
 from manyfit.inference.residuals import bayes_weights, cooks_distance, leverage, residuals
 from manyfit.inference.wald import Test, coefficient_tests, conf_int, f_test, wald_test
 
@@ -32,9 +33,12 @@ __all__ = [
     "levene",
     "leverage",
     "loglik",
+    "lr_test",
     "null_deviance",
     "predict",
     "predict_interval",
+    "profile_interval",
+    "profile_tests",
     "r2",
     "residuals",
     "standard_errors",

@@ -40,6 +40,22 @@ def _inverse_root(matrix: Array) -> Array:
     return solve_triangular(low, jnp.eye(len(matrix), dtype=matrix.dtype), lower=True)
 
 
+@jax.jit
+def _whitener(matrix: Array) -> Array:
+    """The inverse of the Cholesky factor."""
+    p, kernel = len(matrix), kernels.current()
+    if p > _MOST_SWEPT:
+        return kernel.factorise(_inverse_root, matrix)
+
+    def eliminate(k: Array, both: Array) -> Array:
+        place, row = jnp.arange(p)[:, None], both[k] * lax.rsqrt(both[k, k])
+        below = both - row[:p, None] * row[None, :]
+        return jnp.where(place > k, below, jnp.where(place == k, row[None, :], both))
+
+    both = jnp.concatenate([matrix, jnp.eye(p, dtype=matrix.dtype)], axis=1)
+    return lax.fori_loop(0, p, eliminate, both, unroll=kernel.unrolls or p == 1)[:, p:]
+
+
 def _sweep(k: Array, matrix: Array) -> Array:
     """Eliminate column k. Under vmap this is one vector operation and no library call."""
     on_pivot = jnp.arange(matrix.shape[0]) == k
@@ -102,6 +118,13 @@ class Design(Operand):
         diagonal = jnp.sum(upper**2, axis=0) if self.careful else jnp.diagonal(gram)
         inverse, positive = invert(gram)
         return Factor(basis, back, inverse, positive, diagonal)
+
+    def whitened(self, weights: Array) -> tuple[Array, Array]:
+        """The columns in a basis that makes X'WX the identity, and the log determinant of X'WX."""
+        factor = self.factor(weights)
+        root = _whitener(factor.gram(weights))
+        scales = jnp.diagonal(root) * (1 if factor.back is None else jnp.diagonal(factor.back))
+        return dot(root, factor.basis.columns), -2 * jnp.sum(jnp.log(jnp.abs(scales)))
 
 
 def _penalised_gram(

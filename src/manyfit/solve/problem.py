@@ -41,6 +41,7 @@ class Local(NamedTuple):
     # (left, right), each (n,): (X' left)(X' right)' joins the curvature, as a profiled scale's does
     feedback: tuple[Array, Array] | None = None
     hopeless: Array | None = None  # stop now: the caller can already name the failure
+    detail: Any = None  # whatever else a step made for this problem needs
 
 
 class Problem(Value):

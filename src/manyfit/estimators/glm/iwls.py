@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from manyfit.core.data import Fit
-from manyfit.estimators.contract import Estimator, Kind
+from manyfit.estimators.contract import Estimator, Kind, Objective
 from manyfit.estimators.equations import Equations
 from manyfit.estimators.fitted import Fitted
 from manyfit.estimators.glm.maximum import maximum_likelihood
@@ -89,6 +89,18 @@ class IWLS(FamilyEstimator):
 
     def equations(self, fitted: Fitted) -> Equations:
         return fitted.score_equations
+
+    def objective(self, fitted: Fitted) -> Objective:
+        model = self.model
+        if model.family.unknown:
+            raise self.lacks(f"objective while it estimates {model.family.unknown[0]}", "Give it.")
+        # A restricted fit could lie on the edge of the valid range, or at a lesser maximum.
+        if model.restricted or not model.convex:
+            raise self.lacks(
+                f"objective for the {model.family.name} family with the {model.link.name} link",
+                "Use Wald tests or the bootstrap.",
+            )
+        return Objective(fitted.likelihood)
 
 
 GLM = IWLS

@@ -1,0 +1,161 @@
+"""Mean bias reduction (Firth 1993; Kosmidis and Firth 2009)."""
+
+from collections.abc import Callable
+
+import jax.numpy as jnp
+from jax import Array
+
+from manyfit.core.data import Fit
+from manyfit.core.status import Status, first
+from manyfit.estimators.contract import Objective
+from manyfit.estimators.equations import Equations
+from manyfit.estimators.fitted import Fitted
+from manyfit.estimators.glm.iwls import FamilyEstimator
+from manyfit.estimators.glm.leverage_step import Adjustment, LeverageStep
+from manyfit.families.likelihood import Likelihood, response_status
+from manyfit.families.links import LINKS, Link
+from manyfit.families.model import Model
+from manyfit.numerics.sums import total
+from manyfit.solve.design import Design
+from manyfit.solve.problem import Local, Point, Problem
+from manyfit.solve.workspace import Workspace
+
+_LINKS = {"binomial": ("logit", "probit", "cloglog"), "poisson": ("log",)}  # the canonical first
+
+
+class Firth(FamilyEstimator):
+    """Adds h μ''/2μ' to each row's score, where h is its leverage, as brglm2's "AS_mean" does.
+
+    That removes the first-order bias, and keeps estimates finite under separation. With the logit
+    or log link it maximises the likelihood times Jeffreys' prior, and tests and intervals come
+    from that. Standard errors use the expected information.
+    """
+
+    paddable = True
+    classical_covariance = True
+    prefers_likelihood_ratio = True
+
+    def check(self, n: int, p: int) -> None:
+        family, link = self.model.family, self.model.link
+        known = family.is_built_in() and link.name in _LINKS.get(family.name, ())
+        if not (known and link == LINKS[link.name]):
+            raise ValueError(
+                "Firth fits the binomial family with the logit, probit or cloglog link and the "
+                f"poisson family with the log link, not the {family.name} family with "
+                f"{'the' if link in LINKS.values() else 'your own'} {link.name} link."
+            )
+        if self.quasi:
+            raise ValueError("Firth needs a likelihood, so it cannot take quasi=True.")
+        super().check(n, p)
+
+    def solve(self, work: Workspace) -> Fit:
+        problem = _AdjustedScore(Likelihood.of(self.model, work.rows), work.design)
+        invalid = first(response_status(work, self.model), work.status)
+        start, retreat = _start(work, problem.likelihood)
+        found = work.minimise(
+            problem, start, step=LeverageStep(), retreat=retreat, skip=invalid != Status.OK
+        )
+        terms = problem.likelihood.terms(work.design.predict(found.coef))
+        information = work.design.factor(terms.expected)
+        return Fit(
+            found.coef,
+            dispersion=1.0,
+            deviance=2 * total(terms.loss),
+            iterations=found.iterations,
+            status=first(invalid, found.status, information.status),
+            cov=information.inverse,
+            weights=terms.expected,
+        )
+
+    def equations(self, fitted: Fitted) -> Equations:
+        problem = _AdjustedScore(fitted.likelihood, fitted.work.design)
+        score = problem.local(fitted.eta, Point(fitted.fit.coef)).score
+        return Equations(score, fitted.terms.expected)
+
+    def objective(self, fitted: Fitted) -> Objective:
+        if not _canonical(self.model):
+            raise self.lacks(
+                f"penalised likelihood under the {self.model.link.name} link",
+                "Use the logit link, Wald tests, the bootstrap or a permutation test.",
+            )
+        return Objective(_AdjustedScore(fitted.likelihood, fitted.work.design), LeverageStep())
+
+    @property
+    def caveat(self) -> str | None:
+        if _canonical(self.model):
+            return None
+        return (
+            "Under separation Wald tests and intervals mislead. "
+            "The logit link has penalised likelihood-ratio ones."
+        )
+
+
+def _canonical(model: Model) -> bool:
+    return model.link.name == _LINKS[model.family.name][0]
+
+
+def _start(work: Workspace, likelihood: Likelihood) -> tuple[Array, Array]:
+    """A start, and a point where every row has weight, to retreat towards."""
+    rows, model = likelihood.rows, likelihood.model
+    retreat = work.regress(rows.minus_offset(0 * work.design.ones))
+    weights = rows.mask(rows.weigh(jnp.ones_like(rows.y)), 1)
+    if not model.family.proportion:
+        # Half a count in each row is the answer for a saturated model.
+        return retreat + work.regress(model.link.link(rows.y + 0.5 / weights)), retreat
+    # Halves shared out as the leverages are on average, so that no response is on the edge.
+    leverage = len(retreat) / rows.count
+    y = (weights * rows.y + leverage / 2) / (weights + leverage)
+    # One scoring step from the common mean, with each row's move held to its own response.
+    mean = rows.mean(y)
+    centre, limit = model.link.link(mean), model.link.link(y)
+    move = (y - mean) / model.link.mean(centre).slope
+    move = jnp.where(jnp.abs(move) < jnp.abs(limit - centre), move, limit - centre)
+    return retreat + work.regress(centre + move), retreat
+
+
+def _log_variance(link: Link, eta: Array) -> tuple[Array, Array]:
+    """The slope and curvature of log μ(1 - μ)."""
+    hit, miss = link.log_mean(eta), link.log_complement(eta)
+    return hit.slope + miss.slope, hit.curvature + miss.curvature
+
+
+def _cloglog_ratio(link: Link, eta: Array) -> tuple[Array, Array]:
+    miss = link.log_complement(eta)
+    return 1 + miss.slope, miss.curvature
+
+
+# μ''/μ' and its slope, in forms that hold where μ' has underflowed.
+_RATIOS: dict[str, Callable[[Link, Array], tuple[Array, Array | float]]] = {
+    "logit": _log_variance,
+    "probit": lambda link, eta: (-eta, -1.0),
+    "cloglog": _cloglog_ratio,
+    "log": lambda link, eta: (jnp.ones_like(eta), 0.0),
+}
+
+
+class _AdjustedScore(Problem):
+    """The leverages are always those of ``design``, whichever coefficients a search moves."""
+
+    likelihood: Likelihood
+    design: Design
+
+    def local(self, eta: Array, point: Point) -> Local:
+        model, terms = self.likelihood.model, self.likelihood.terms(eta)
+        eta, weights = self.likelihood.predictor(eta), terms.expected
+        whitened, log_determinant = self.design.whitened(weights)
+        leverage = weights * jnp.sum(whitened**2, axis=0)
+        ratio, ratio_slope = _RATIOS[model.link.name](model.link, eta)
+        if _canonical(model):
+            objective, growth = total(terms.loss) - log_determinant / 2, None
+        else:
+            objective, growth = None, 2 * ratio - _log_variance(model.link, eta)[0]
+        curvature = terms.observed - leverage * ratio_slope / 2  # with the leverages held still
+        return Local(
+            objective,
+            terms.score + leverage * ratio / 2,
+            curvature,
+            curvature,
+            unit=1.0,
+            size=self.likelihood.size + len(whitened),
+            detail=Adjustment(whitened, weights, leverage, ratio, growth),
+        )

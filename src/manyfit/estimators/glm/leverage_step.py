@@ -1,0 +1,119 @@
+"""Newton's step for a score that is adjusted by the leverages, which move with the fit."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from manyfit.numerics import tolerances
+from manyfit.numerics.sums import dot, total
+from manyfit.solve.design import Design, Factor
+from manyfit.solve.passes import Solver
+from manyfit.solve.problem import Direction, Point, Step, Trial
+
+_FEW_COLUMNS = 8  # up to here, following the leverages costs less than the iterations it saves
+_FEW_ROWS = 8  # per column: up to here the hat matrix is small enough to form
+_SLOW = 0.02  # a decrement that shrinks by less than this factor calls for following them
+_DOUBLINGS = 8  # 256 terms of the series, which is Newton's step unless the maximum is nearly flat
+_REACH = 4.0  # the mean square change in the predictor, over the leverages, of the longest step
+
+
+class Adjustment(NamedTuple):
+    """Each row's score holds leverage · ratio / 2."""
+
+    whitened: Array  # (p, n): the columns, in a basis where X'WX is the identity
+    weights: Array
+    leverage: Array
+    ratio: Array
+    growth: Array | None  # the slope of the logarithm of the weights, if that is not ``ratio``
+
+    def feedback(self, basis: Design) -> Array:
+        """The slope of X' score through the leverages: X' ratio (diag H - H∘H) growth X / 2."""
+        growth = self.ratio if self.growth is None else self.growth
+        own = basis.gram(self.leverage * self.ratio * growth)
+        left, right = (basis.columns * (self.weights * part)[None] for part in (self.ratio, growth))
+        return (own - _between_rows(self.whitened, left, right)) / 2
+
+
+def _between_rows(z: Array, left: Array, right: Array) -> Array:
+    """left (z'z)² right', with the square taken elementwise, in memory no larger than z's order."""
+    p, n = z.shape
+    if p <= _FEW_COLUMNS:
+        row, column = np.tril_indices(p)
+        pairs = jnp.concatenate([z[: a + 1] * z[a][None] for a in range(p)])
+        times = np.where(row == column, 1, 2).astype(z.dtype)
+        return dot(dot(left, pairs.T) * times[None], dot(right, pairs.T).T)
+    if n <= _FEW_ROWS * p:
+        return dot(dot(left, dot(z.T, z) ** 2), right.T)
+
+    def add(so_far: Array, one: Array) -> tuple[Array, None]:
+        pairs = (z * one[None]).T
+        return so_far + dot(dot(left, pairs), dot(right, pairs).T), None
+
+    return lax.scan(add, jnp.zeros((p, p), z.dtype), z)[0]
+
+
+@dataclass(frozen=True)
+class LeverageStep(Step):
+    """With the leverages held still the curvature A is definite, but steps on it can crawl.
+
+    The true curvature is A - F, with F their feedback, and Newton's step is the series
+    Σ (A⁻¹F)ᵏ A⁻¹ score. Cut short where it leaves a region of trust, the series also leads
+    downhill where the true curvature is not definite or not symmetric.
+    """
+
+    def memory(self, design: Design, solver: Solver) -> Array:
+        """Whether the search has been slow."""
+        return jnp.asarray(False)
+
+    def direction(
+        self, design: Design, solver: Solver, trial: Trial, memory: Array
+    ) -> tuple[Direction, Array]:
+        at, p = trial.local, len(design.columns)
+        factor = design.factor(at.curvature)
+        score = factor.moment(at.score)
+        step = factor.divide(score)
+        decrement = jnp.sum(score * step)
+
+        def newton() -> tuple[Array, Array]:
+            return _series(factor, at.detail.feedback(factor.basis), score, step)
+
+        if p <= _FEW_COLUMNS:
+            step, rate = newton()
+        else:
+            near = trial.accepted & (trial.promised > 0) & (trial.promised < 1)
+            memory |= near & (decrement > _SLOW * trial.promised)
+            plain = step, jnp.ones_like(decrement)
+            found = lax.cond(solver.in_any(trial.running & memory), newton, lambda: plain)
+            step, rate = jnp.where(memory, found[0], step), jnp.where(memory, found[1], 1)
+        # In a tail the penalty is linear and the curvature vanishes, so a step can be of any size.
+        moved = total(at.detail.leverage * factor.basis.predict(step) ** 2)
+        step = step * jnp.minimum(1, jnp.sqrt(_REACH * p / moved))
+        point, decrement = Point(factor.restore(step)), jnp.sum(score * step)
+        return Direction(point, decrement, rate, factor.positive, factor.diagonal), memory
+
+
+def _series(factor: Factor, feedback: Array, score: Array, step: Array) -> tuple[Array, Array]:
+    """The longest partial sum that can be trusted, and the rate at which such steps converge."""
+    small = len(step) <= _FEW_COLUMNS
+
+    def times(a: Array, b: Array) -> Array:
+        return jnp.sum(a[:, :, None] * b[None], axis=1) if small else dot(a, b)
+
+    def double(_: int, carry: tuple[Array, ...]) -> tuple[Array, ...]:
+        step, pull, power, trusted, left = carry
+        # pull is A @ step, which the transposed powers carry along without A itself.
+        more, more_pull = jnp.sum(power * step[None], axis=1), jnp.sum(power * pull[:, None], 0)
+        longer, length = step + more, jnp.sum((step + more) * (pull + more_pull))
+        trusted &= (jnp.abs(length) <= radius) & (jnp.sum(score * longer) >= decrement / 2)
+        step, left = jnp.where(trusted, longer, step), jnp.where(trusted, jnp.sum(more * score), 1)
+        return step, pull + more_pull, times(power, power), trusted, left
+
+    decrement = jnp.sum(score * step)
+    radius = 4 * decrement + 1  # in squared standard errors
+    begun = step, score, times(factor.basis_inverse, feedback), jnp.asarray(True), decrement
+    step, _, _, trusted, left = lax.fori_loop(0, _DOUBLINGS, double, begun)
+    summed = trusted & (jnp.abs(left) <= tolerances.ROOT_STEP(left) * decrement)
+    return step, jnp.where(summed, tolerances.NEWTON_RATE(left), 1).astype(step.dtype)

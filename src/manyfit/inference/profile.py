@@ -1,0 +1,155 @@
+"""Likelihood-ratio tests and profile intervals, from the objective that an estimator declares."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from manyfit.core.status import Status
+from manyfit.estimators.fitted import Fitted
+from manyfit.inference.wald import Test
+from manyfit.numerics.distributions import f_tail, t_critical
+from manyfit.numerics.roots import find_root
+from manyfit.numerics.sums import dot, total
+from manyfit.solve.design import invert
+from manyfit.solve.loop import minimise
+from manyfit.solve.problem import Local, Point, Problem
+from manyfit.solve.redesign import Redesigned
+
+METHODS = ("wald", "profile")
+
+
+class _Restricted(Problem):
+    """``whole`` with some coefficients held, on a design in which their columns are zero."""
+
+    whole: Problem
+    held: Array
+    values: Array  # zero where not held
+    offset: Array  # X @ values
+
+    def local(self, eta: Array, point: Point) -> Local:
+        coef = jnp.where(self.held, self.values, point.coef)
+        at = self.whole.local(eta + self.offset, point._replace(coef=coef))
+        if at.penalty_score is not None:
+            at = at._replace(penalty_score=jnp.where(self.held, 0, at.penalty_score))
+        if at.penalty_curvature is not None:
+            either = self.held[:, None] | self.held[None, :]
+            at = at._replace(penalty_curvature=jnp.where(either, 0, at.penalty_curvature))
+        return at
+
+
+class _Height(NamedTuple):
+    rise: Array  # twice the objective's, over the dispersion; NaN if the search failed
+    slope: Array  # (p,): of that, in the coefficients that are held
+
+
+class _Profile:
+    """The objective at its least over the coefficients that are not held."""
+
+    def __init__(self, fitted: Fitted) -> None:
+        self.fitted, self.objective = fitted, fitted.estimator.objective(fitted)
+        self.coef, self.cov = fitted.fit.coef, fitted.information.inverse
+        at = self.objective.problem.local(fitted.eta, Point(self.coef, self.objective.further))
+        self.least, self.scale = at.objective, 2 / fitted.dispersion
+        # To defer one search would throw away all those before it.
+        self.solver = fitted.work.solver.replace(patient=True)
+
+    def at(self, held: Array, values: Array) -> _Height:
+        work, (problem, step, further) = self.fitted.work, self.objective
+        values = jnp.where(held, values, 0)
+        restricted = _Restricted(problem, held, values, work.design.predict(values))
+        free = Redesigned(work, work.x, Status.OK, idle=held)
+
+        def search(start: Array) -> tuple[Array, Array]:
+            options: dict[str, Any] = {"step": step, "further": further, "retreat": starts[-1]}
+            skip = self.fitted.fit.status != Status.OK
+            found = minimise(restricted, free.design, self.solver, start, skip=skip, **options)
+            at = problem.local(
+                work.design.predict(found.coef + values), Point(found.coef + values, found.further)
+            )
+            score = work.design.moment(at.score)
+            score = score if at.penalty_score is None else score + at.penalty_score
+            return jnp.where(found.status == Status.OK, at.objective, jnp.inf), score
+
+        # A penalty can leave several minima. One search starts where the quadratic approximation
+        # points, and another where the free columns best cancel the held ones.
+        neutral = -free.regress(work.rows.plus_offset(restricted.offset))
+        starts = jnp.where(held[None], 0, jnp.stack([self._predicted(held, values), neutral]))
+        starts = lax.stop_gradient(starts)
+        heights, scores = lax.map(search, starts)
+        best = jnp.argmin(heights)
+        rise = jnp.maximum(self.scale * (heights[best] - self.least), 0)
+        return _Height(jnp.where(jnp.isinf(rise), jnp.nan, rise), -self.scale * scores[best])
+
+    def _predicted(self, held: Array, values: Array) -> Array:
+        block = jnp.where(held[:, None] & held[None, :], self.cov, jnp.diag(jnp.diagonal(self.cov)))
+        pull = dot(invert(block)[0], jnp.where(held, values - self.coef, 0))
+        return self.coef + dot(self.cov, pull)
+
+    def limit(self, held: Array, critical: Array) -> Array:
+        """Where the signed root of the rise is ``critical``, for the one coefficient held."""
+        estimate = total(jnp.where(held, self.coef, 0))
+        variance = total(jnp.where(held, jnp.diagonal(self.cov), 0)) * self.fitted.dispersion
+        wald = lax.stop_gradient(critical * jnp.sqrt(variance))
+
+        def excess(distance: Array) -> tuple[Array, Array]:
+            rise, slopes = self.at(held, estimate + wald * distance)
+            root = jnp.sqrt(rise)
+            gap = root - jnp.abs(critical)
+            slope = wald * total(jnp.where(held, slopes, 0)) / (2 * root)
+            # Inside the interval the profile can be flat, or dip: go at most three times as far.
+            least = jnp.where(gap < 0, -gap / (2 * distance), gap / distance)
+            return gap, jnp.where(jnp.isfinite(slope) & (slope > least), slope, 1.01 * least)
+
+        return estimate + wald * find_root(excess, jnp.ones_like(estimate), low=0.0)
+
+    def checked(self, values: Array) -> Array:
+        """A search that failed leaves NaN in its own place, once a careful pass agrees."""
+        self.fitted.doubt(self.fitted.information.status)
+        self.fitted.doubt(self.solver.needs_care(jnp.isnan(values).any()))
+        return self.fitted.checked(values)
+
+
+def lr_test(fitted: Fitted, columns: Sequence[int] | None = None) -> Test:
+    """The test that the coefficients of these columns are zero: by default, all but the intercept.
+
+    The statistic is chi-square, or F if the dispersion is estimated.
+    """
+    p = len(fitted.fit.coef)
+    if columns is None:
+        held = ~fitted.work.intercept.column
+    elif len(columns) and set(columns) <= set(range(p)):
+        held = jnp.asarray(np.isin(np.arange(p), columns))
+    else:
+        raise ValueError(f"columns must be positions from 0 to {p - 1}, not {columns}.")
+    return held_at_zero(fitted, held)
+
+
+def held_at_zero(fitted: Fitted, held: Array) -> Test:
+    """``lr_test`` for a mask of the columns, which is traced, so that tests share a program."""
+    profile, held = _Profile(fitted), held > 0
+    rise = profile.checked(profile.at(held, 0 * profile.coef).rise)
+    df = jnp.sum(held, dtype=rise.dtype)
+    p_value = f_tail(rise / df, df, fitted.df)
+    if fitted.estimator.fixed_dispersion:
+        return Test(rise, p_value, df)
+    return Test(rise / df, p_value, df, fitted.df)
+
+
+def profile_tests(fitted: Fitted) -> Test:
+    """Of each coefficient against zero. The statistic is the signed root, to read as z or t."""
+    profile = _Profile(fitted)
+    each = jnp.eye(len(profile.coef), dtype=bool)
+    rise = profile.checked(lax.map(lambda held: profile.at(held, 0 * profile.coef).rise, each))
+    return Test(jnp.sign(profile.coef) * jnp.sqrt(rise), f_tail(rise, 1.0, fitted.df))
+
+
+def profile_interval(fitted: Fitted, level: Any = 0.95) -> Array:
+    """``(p, 2)``: the limits of the values that the likelihood-ratio test does not reject."""
+    profile, p = _Profile(fitted), len(fitted.fit.coef)
+    each = jnp.repeat(jnp.eye(p, dtype=bool), 2, axis=0)
+    critical = t_critical(level, fitted.df) * jnp.tile(jnp.array([-1, 1], profile.coef.dtype), p)
+    limits = lax.map(lambda pair: profile.limit(*pair), (each, critical))
+    return profile.checked(limits.reshape(p, 2))
