@@ -15,12 +15,15 @@ from manyfit.estimators.glm.leverage_step import Adjustment, LeverageStep
 from manyfit.families.likelihood import Likelihood, response_status
 from manyfit.families.links import LINKS, Link
 from manyfit.families.model import Model
+from manyfit.numerics import tolerances
 from manyfit.numerics.sums import total
 from manyfit.solve.design import Design
+from manyfit.solve.loop import Solution
 from manyfit.solve.problem import Local, Point, Problem
-from manyfit.solve.workspace import Workspace
+from manyfit.solve.workspace import Rows, Workspace
 
 _LINKS = {"binomial": ("logit", "probit", "cloglog"), "poisson": ("log",)}  # the canonical first
+_ROUGH = 0.01  # in squared standard errors: a step after which a start is near enough
 
 
 class Firth(FamilyEstimator):
@@ -51,10 +54,9 @@ class Firth(FamilyEstimator):
     def solve(self, work: Workspace) -> Fit:
         problem = _AdjustedScore(Likelihood.of(self.model, work.rows), work.design)
         invalid = first(response_status(work, self.model), work.status)
-        start, retreat = _start(work, problem.likelihood)
-        found = work.minimise(
-            problem, start, step=LeverageStep(), retreat=retreat, skip=invalid != Status.OK
-        )
+        near = _smoothed_maximum(work, self.model, invalid != Status.OK)
+        skip = first(invalid, near.status) != Status.OK
+        found = work.minimise(problem, near.coef, step=LeverageStep(), skip=skip).after(near)
         terms = problem.likelihood.terms(work.design.predict(found.coef))
         information = work.design.factor(terms.expected)
         return Fit(
@@ -94,23 +96,40 @@ def _canonical(model: Model) -> bool:
     return model.link.name == _LINKS[model.family.name][0]
 
 
-def _start(work: Workspace, likelihood: Likelihood) -> tuple[Array, Array]:
-    """A start, and a point where every row has weight, to retreat towards."""
-    rows, model = likelihood.rows, likelihood.model
-    retreat = work.regress(rows.minus_offset(0 * work.design.ones))
+def _smoothed_maximum(work: Workspace, model: Model, skip: Array) -> Solution:
+    """The likelihood's maximum once each row has half the mean leverage added to its counts.
+
+    Rows of high leverage can give the equations several roots. This is where brglm2 starts, so it
+    leads to the same one, and its steps are cheaper than those that follow.
+    """
+    rows, link, extra = work.rows, model.link, work.x.shape[1] / work.rows.count
     weights = rows.mask(rows.weigh(jnp.ones_like(rows.y)), 1)
-    if not model.family.proportion:
-        # Half a count in each row is the answer for a saturated model.
-        return retreat + work.regress(model.link.link(rows.y + 0.5 / weights)), retreat
-    # Halves shared out as the leverages are on average, so that no response is on the edge.
-    leverage = len(retreat) / rows.count
-    y = (weights * rows.y + leverage / 2) / (weights + leverage)
-    # One scoring step from the common mean, with each row's move held to its own response.
-    mean = rows.mean(y)
-    centre, limit = model.link.link(mean), model.link.link(y)
-    move = (y - mean) / model.link.mean(centre).slope
-    move = jnp.where(jnp.abs(move) < jnp.abs(limit - centre), move, limit - centre)
-    return retreat + work.regress(centre + move), retreat
+    if model.family.proportion:
+        y = (weights * rows.y + extra / 2) / (weights + extra)
+        smoothed = Rows(
+            y, None if rows.weights is None else rows.mask(weights + extra), rows.offset
+        )
+        # A scoring step from the common mean, in which no row goes past its own response.
+        mean = rows.mean(y)
+        centre = link.link(mean)
+        move, most = (y - mean) / link.mean(centre).slope, link.link(y) - centre
+        target = centre + jnp.where(jnp.abs(move) < jnp.abs(most), move, most)
+    else:
+        smoothed = rows.replace(y=rows.y + extra / 2 / weights)
+        target = link.link(rows.y + 0.5 / weights)  # the answer for a saturated model
+    start, retreat = (work.regress(rows.minus_offset(eta)) for eta in (target, 0 * target))
+    problem = _Roughly(Likelihood.of(model, smoothed))
+    return work.minimise(problem, start, retreat=retreat, skip=skip)
+
+
+class _Roughly(Problem):
+    """In a unit so coarse that the loop stops at the first step that is short enough."""
+
+    problem: Problem
+
+    def local(self, eta: Array, point: Point) -> Local:
+        usual = tolerances.DECREMENT(eta) / tolerances.NEWTON_RATE(eta)
+        return self.problem.local(eta, point)._replace(unit=_ROUGH / usual)
 
 
 def _log_variance(link: Link, eta: Array) -> tuple[Array, Array]:
