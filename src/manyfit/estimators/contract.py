@@ -86,6 +86,7 @@ class Estimator(Registered, abstract=True):
                 cls.maximises_likelihood = False  # type: ignore[assignment, method-assign]
             if "objective" not in vars(cls):
                 cls.objective = Estimator.objective  # type: ignore[method-assign]
+                cls.profiles_by_default = False  # type: ignore[assignment, method-assign]
 
     @classmethod
     def register(cls) -> None:
@@ -169,9 +170,14 @@ class Estimator(Registered, abstract=True):
         raise self.lacks("objective", "Likelihood-ratio tests and profile intervals need one.")
 
     @property
-    def prefers_likelihood_ratio(self) -> bool:
-        """Whether Wald statistics mislead, so that tests and intervals avoid them if they can."""
+    def profiles_by_default(self) -> bool:
+        """Whether p-values and intervals come from ``objective`` unless Wald's are asked for."""
         return False
+
+    @property
+    def prefers_likelihood_ratio(self) -> bool:
+        """Whether a permutation test of a discrete response compares its model's likelihoods."""
+        return self.maximises_likelihood
 
     def parameters(self, fitted: "Fitted") -> Array | int:
         """The number that AIC and BIC charge for."""

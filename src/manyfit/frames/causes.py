@@ -6,6 +6,7 @@ import numpy as np
 
 from manyfit.core.status import Status
 from manyfit.estimators.contract import Estimator, Kind
+from manyfit.estimators.glm.firth import Firth
 from manyfit.frames.model import ModelFrame
 from manyfit.frames.transforms import SCALINGS
 from manyfit.frames.variables import Variable
@@ -45,6 +46,8 @@ def explain(
         cause = _out_of_range(frame, y, rows, family)
     if cause is None and status == Status.RANK_DEFICIENT:
         cause = _aliased(frame.encoder.matrix(frame.values, rows), frame.encoder.terms)
+    if cause is None and status == Status.NO_FINITE_MLE and Firth.covers(estimator.model):
+        cause = f"{status.explanation}; the method Firth gives finite estimates"
     return cause or status.explanation
 
 

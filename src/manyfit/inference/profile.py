@@ -22,21 +22,22 @@ METHODS = ("wald", "profile")
 
 
 class _Restricted(Problem):
-    """``whole`` with some coefficients held, on a design in which their columns are zero."""
+    """``whole`` at the coefficients ``values + basis @ coef``, on the design X @ basis."""
 
     whole: Problem
-    held: Array
-    values: Array  # zero where not held
+    basis: Array
+    values: Array
     offset: Array  # X @ values
 
+    def in_whole(self, point: Point) -> Point:
+        return point._replace(coef=self.values + dot(self.basis, point.coef))
+
     def local(self, eta: Array, point: Point) -> Local:
-        coef = jnp.where(self.held, self.values, point.coef)
-        at = self.whole.local(eta + self.offset, point._replace(coef=coef))
+        at, basis = self.whole.local(eta + self.offset, self.in_whole(point)), self.basis
         if at.penalty_score is not None:
-            at = at._replace(penalty_score=jnp.where(self.held, 0, at.penalty_score))
+            at = at._replace(penalty_score=dot(at.penalty_score, basis))
         if at.penalty_curvature is not None:
-            either = self.held[:, None] | self.held[None, :]
-            at = at._replace(penalty_curvature=jnp.where(either, 0, at.penalty_curvature))
+            at = at._replace(penalty_curvature=dot(basis.T, dot(at.penalty_curvature, basis)))
         return at
 
 
@@ -56,19 +57,21 @@ class _Profile:
         # To defer one search would throw away all those before it.
         self.solver = fitted.work.solver.replace(patient=True)
 
-    def at(self, held: Array, values: Array) -> _Height:
+    def at(self, held: Array, values: Array, basis: Array | None = None) -> _Height:
+        """The columns of ``basis`` are the directions left free: by default, the other axes."""
         work, (problem, step, further) = self.fitted.work, self.objective
         values = jnp.where(held, values, 0)
-        restricted = _Restricted(problem, held, values, work.design.predict(values))
-        free = Redesigned(work, work.x, Status.OK, idle=held)
+        x = work.x if basis is None else dot(work.x, basis)
+        basis = jnp.diag(~held).astype(x.dtype) if basis is None else basis
+        restricted = _Restricted(problem, basis, values, work.design.predict(values))
+        free = Redesigned(work, x, Status.OK, idle=held)
 
         def search(start: Array) -> tuple[Array, Array]:
             options: dict[str, Any] = {"step": step, "further": further, "retreat": starts[-1]}
             skip = self.fitted.fit.status != Status.OK
             found = minimise(restricted, free.design, self.solver, start, skip=skip, **options)
-            at = problem.local(
-                work.design.predict(found.coef + values), Point(found.coef + values, found.further)
-            )
+            point = restricted.in_whole(Point(found.coef, found.further))
+            at = problem.local(work.design.predict(point.coef), point)
             score = work.design.moment(at.score)
             score = score if at.penalty_score is None else score + at.penalty_score
             return jnp.where(found.status == Status.OK, at.objective, jnp.inf), score
@@ -112,30 +115,33 @@ class _Profile:
         return self.fitted.checked(values)
 
 
-def lr_test(fitted: Fitted, columns: Sequence[int] | None = None) -> Test:
-    """The test that the coefficients of these columns are zero: by default, all but the intercept.
+def lr_test(fitted: Fitted, columns: Sequence[int] | int | None = None) -> Test:
+    """The test that the coefficients of ``columns``, by default all the slopes, are zero.
 
     The statistic is chi-square, or F if the dispersion is estimated.
     """
     p = len(fitted.fit.coef)
     if columns is None:
-        held = ~fitted.work.intercept.column
-    elif len(columns) and set(columns) <= set(range(p)):
-        held = jnp.asarray(np.isin(np.arange(p), columns))
-    else:
+        # The constant is the one free direction, which the column with most of it is made to carry.
+        has_intercept, level = fitted.intercept
+        reach = level**2 * fitted.work.factor.diagonal
+        free = has_intercept & (jnp.arange(p) == jnp.argmax(reach))
+        return held_at_zero(fitted, ~free, jnp.where(free[None, :], level[:, None], 0))
+    if not (np.size(columns) and set(np.ravel(columns)) <= set(range(p))):
         raise ValueError(f"columns must be positions from 0 to {p - 1}, not {columns}.")
-    return held_at_zero(fitted, held)
+    return held_at_zero(fitted, jnp.asarray(np.isin(np.arange(p), columns)))
 
 
-def held_at_zero(fitted: Fitted, held: Array) -> Test:
+def held_at_zero(fitted: Fitted, held: Array, basis: Array | None = None) -> Test:
     """``lr_test`` for a mask of the columns, which is traced, so that tests share a program."""
     profile, held = _Profile(fitted), held > 0
-    rise = profile.checked(profile.at(held, 0 * profile.coef).rise)
+    rise = profile.checked(profile.at(held, 0 * profile.coef, basis).rise)
+    rise = jnp.where(held.any(), rise, jnp.nan)
     df = jnp.sum(held, dtype=rise.dtype)
     p_value = f_tail(rise / df, df, fitted.df)
     if fitted.estimator.fixed_dispersion:
         return Test(rise, p_value, df)
-    return Test(rise / df, p_value, df, fitted.df)
+    return Test(rise / df, p_value, df, jnp.asarray(fitted.df, df.dtype))
 
 
 def profile_tests(fitted: Fitted) -> Test:
@@ -153,3 +159,10 @@ def profile_interval(fitted: Fitted, level: Any = 0.95) -> Array:
     critical = t_critical(level, fitted.df) * jnp.tile(jnp.array([-1, 1], profile.coef.dtype), p)
     limits = lax.map(lambda pair: profile.limit(*pair), (each, critical))
     return profile.checked(limits.reshape(p, 2))
+
+
+def profile_columns(fitted: Fitted, level: Any = 0.95) -> dict[str, Array]:
+    """The columns of a table of coefficients that take the place of Wald's."""
+    test, limits = profile_tests(fitted), profile_interval(fitted, level)
+    tests = {"statistic": test.statistic, "p_value": test.p_value}
+    return tests | {"conf_low": limits[:, 0], "conf_high": limits[:, 1]}

@@ -38,10 +38,15 @@ class Firth(FamilyEstimator):
     classical_covariance = True
     prefers_likelihood_ratio = True
 
+    @staticmethod
+    def covers(model: Model | None) -> bool:
+        if model is None or not model.family.is_built_in():
+            return False
+        return any(model.link == LINKS[name] for name in _LINKS.get(model.family.name, ()))
+
     def check(self, n: int, p: int) -> None:
         family, link = self.model.family, self.model.link
-        known = family.is_built_in() and link.name in _LINKS.get(family.name, ())
-        if not (known and link == LINKS[link.name]):
+        if not self.covers(self.model):
             raise ValueError(
                 "Firth fits the binomial family with the logit, probit or cloglog link and the "
                 f"poisson family with the log link, not the {family.name} family with "
@@ -72,7 +77,7 @@ class Firth(FamilyEstimator):
     def equations(self, fitted: Fitted) -> Equations:
         problem = _AdjustedScore(fitted.likelihood, fitted.work.design)
         score = problem.local(fitted.eta, Point(fitted.fit.coef)).score
-        return Equations(score, fitted.terms.expected)
+        return fitted.score_equations._replace(score=score)
 
     def objective(self, fitted: Fitted) -> Objective:
         if not _canonical(self.model):
@@ -81,6 +86,10 @@ class Firth(FamilyEstimator):
                 "Use the logit link, Wald tests, the bootstrap or a permutation test.",
             )
         return Objective(_AdjustedScore(fitted.likelihood, fitted.work.design), LeverageStep())
+
+    @property
+    def profiles_by_default(self) -> bool:
+        return _canonical(self.model)
 
     @property
     def caveat(self) -> str | None:

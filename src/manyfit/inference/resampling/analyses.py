@@ -152,6 +152,7 @@ def permutation_test(
 TESTS: dict[str, Callable[..., Test]] = {
     "f": inference.f_test,
     "wald": inference.wald_test,
+    "lr": inference.lr_test,
     "levene": inference.levene,
     "levene_mean": partial(inference.levene, center="mean"),
     "breusch_pagan": inference.breusch_pagan,

@@ -19,7 +19,6 @@ from manyfit.inference.resampling.schemes import (
     Permutation,
     Refit,
     Resampling,
-    discrete_maximum,
     size_of_effect,
 )
 from manyfit.inference.resampling.summaries import extreme_share
@@ -93,7 +92,8 @@ class Evidence(Resampling):
         if data.kind is Kind.NONLINEAR and usual and self.alternative == "two-sided":
             return lambda work: _highest_likelihood(data, work, own_status)
         data.refuse("this permutation test", Kind.NONLINEAR, remedy="Use the default settings.")
-        if usual and discrete_maximum(data) and "theta" not in data.fit.extra:
+        by_ratio = data.estimator.prefers_likelihood_ratio and data.model.family.discrete
+        if usual and by_ratio and "theta" not in data.fit.extra:
             null_loss = self._null_loss(data)
             return lambda work: self._likelihood_ratio(data, work, null_loss)
         moving = self.scheme.parts(data)[1]

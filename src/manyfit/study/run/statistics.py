@@ -6,7 +6,7 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
-from manyfit.core.checks import choose, nearest
+from manyfit.core.checks import check_choice, choose, nearest
 from manyfit.core.value import Value
 from manyfit.estimators.fitted import Fitted
 from manyfit.estimators.function import Call
@@ -28,7 +28,8 @@ class Statistic(Value):
 
 
 def built_in_statistic(table: Mapping[str, Any], level: float) -> Statistic:
-    """From a table that names a test or a bootstrap."""
+    """From a table that names a test, an interval or a bootstrap."""
+    from manyfit.inference import profile_interval
     from manyfit.inference.resampling.analyses import TESTS, bootstrap_interval
 
     settings = {name: hashable(value) for name, value in {"level": level, **table}.items()}
@@ -37,9 +38,15 @@ def built_in_statistic(table: Mapping[str, Any], level: float) -> Statistic:
         check_settings("The bootstrap", [*settings, "fitted"], defaults_of(bootstrap_interval))
         call = Call(_coverage, ("fitted", "truth"), tuple(settings.items()), {})
         return Statistic(call, refits=True)
+    if "interval" in settings:
+        check_choice("interval", settings.pop("interval"), ["profile"])
+        check_settings("The interval", [*settings, "fitted"], defaults_of(profile_interval))
+        return Statistic(Call(_profile_coverage, ("fitted", "truth"), tuple(settings.items()), {}))
     if "test" not in settings:
-        hint = max(nearest(key, ["function", "test", "bootstrap"]) for key in ["", *table])
-        raise ValueError(f"Give a function, a test or a bootstrap.{hint}")
+        hint = max(
+            nearest(key, ["function", "test", "interval", "bootstrap"]) for key in ["", *table]
+        )
+        raise ValueError(f"Give a function, a test, an interval or a bootstrap.{hint}")
     test = choose("test", settings["test"], TESTS)
     check_settings("The test", {"fitted", *settings} - {"test", "level"}, defaults_of(test))
     call = Call(_rejection, ("fitted",), tuple(settings.items()), {})
@@ -61,10 +68,19 @@ def _coverage(fitted: Fitted, truth: Array, **settings: Any) -> dict[str, Array]
     from manyfit.inference.resampling.analyses import bootstrap_interval
 
     found = bootstrap_interval(fitted, **settings)
-    width = found.upper - found.lower
-    inside = (found.lower <= truth) & (truth <= found.upper)
-    covered = jnp.where(jnp.isnan(width), jnp.nan, inside)
-    return {"covered": covered, "width": width, "failed": found.failed}
+    return _covering(found.lower, found.upper, truth) | {"failed": found.failed}
+
+
+def _profile_coverage(fitted: Fitted, truth: Array, level: float) -> dict[str, Array]:
+    from manyfit.inference import profile_interval
+
+    lower, upper = profile_interval(fitted, level).T
+    return _covering(lower, upper, truth)
+
+
+def _covering(lower: Array, upper: Array, truth: Array) -> dict[str, Array]:
+    width, inside = upper - lower, (lower <= truth) & (truth <= upper)
+    return {"covered": jnp.where(jnp.isnan(width), jnp.nan, inside), "width": width}
 
 
 def _named(name: str, result: Any) -> dict[str, Array]:
