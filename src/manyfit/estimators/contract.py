@@ -56,6 +56,7 @@ class Objective(NamedTuple):
     problem: Problem
     step: Step = Newton()
     further: Array | None = None  # the estimates of any further parameters
+    one_minimum: Array | bool = False  # which spares a restricted fit its further starts
 
 
 class Estimator(Registered, abstract=True):

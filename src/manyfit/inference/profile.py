@@ -19,6 +19,7 @@ from manyfit.solve.problem import Local, Point, Problem
 from manyfit.solve.redesign import Redesigned
 
 METHODS = ("wald", "profile")
+_BEYOND = 3.0  # far enough that a row of high leverage has lost its hold on the fit
 
 
 class _Restricted(Problem):
@@ -59,16 +60,16 @@ class _Profile:
 
     def at(self, held: Array, values: Array, basis: Array | None = None) -> _Height:
         """The columns of ``basis`` are the directions left free: by default, the other axes."""
-        work, (problem, step, further) = self.fitted.work, self.objective
+        work, (problem, step, further, single) = self.fitted.work, self.objective
         values = jnp.where(held, values, 0)
         x = work.x if basis is None else dot(work.x, basis)
         basis = jnp.diag(~held).astype(x.dtype) if basis is None else basis
         restricted = _Restricted(problem, basis, values, work.design.predict(values))
         free = Redesigned(work, x, Status.OK, idle=held)
 
-        def search(start: Array) -> tuple[Array, Array]:
+        def search(start: Array, needless: Array) -> tuple[Array, Array]:
             options: dict[str, Any] = {"step": step, "further": further, "retreat": starts[-1]}
-            skip = self.fitted.fit.status != Status.OK
+            skip = needless | (self.fitted.fit.status != Status.OK)
             found = minimise(restricted, free.design, self.solver, start, skip=skip, **options)
             point = restricted.in_whole(Point(found.coef, found.further))
             at = problem.local(work.design.predict(point.coef), point)
@@ -76,12 +77,14 @@ class _Profile:
             score = score if at.penalty_score is None else score + at.penalty_score
             return jnp.where(found.status == Status.OK, at.objective, jnp.inf), score
 
-        # A penalty can leave several minima. One search starts where the quadratic approximation
-        # points, and another where the free columns best cancel the held ones.
+        # A penalty can leave several minima, so there are searches from where the quadratic
+        # approximation points, from far beyond it, and from where the predictor is nearest zero.
+        predicted = self._predicted(held, values)
         neutral = -free.regress(work.rows.plus_offset(restricted.offset))
-        starts = jnp.where(held[None], 0, jnp.stack([self._predicted(held, values), neutral]))
-        starts = lax.stop_gradient(starts)
-        heights, scores = lax.map(search, starts)
+        starts = jnp.stack([predicted, neutral + _BEYOND * (predicted - neutral), neutral])
+        starts = lax.stop_gradient(jnp.where(held[None], 0, starts))
+        needless = (jnp.arange(len(starts)) > 0) & single & (not self.solver.careful)
+        heights, scores = lax.map(lambda pair: search(*pair), (starts, needless))
         best = jnp.argmin(heights)
         rise = jnp.maximum(self.scale * (heights[best] - self.least), 0)
         return _Height(jnp.where(jnp.isinf(rise), jnp.nan, rise), -self.scale * scores[best])

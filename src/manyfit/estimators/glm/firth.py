@@ -23,6 +23,7 @@ from manyfit.solve.problem import Local, Point, Problem
 from manyfit.solve.workspace import Rows, Workspace
 
 _LINKS = {"binomial": ("logit", "probit", "cloglog"), "poisson": ("log",)}  # the canonical first
+_LOW_LEVERAGE = 0.1  # where no row has more, the likelihood outweighs any bend in the penalty
 _ROUGH = 0.01  # in squared standard errors: a step after which a start is near enough
 
 
@@ -85,7 +86,9 @@ class Firth(FamilyEstimator):
                 f"penalised likelihood under the {self.model.link.name} link",
                 "Use the logit link, Wald tests, the bootstrap or a permutation test.",
             )
-        return Objective(_AdjustedScore(fitted.likelihood, fitted.work.design), LeverageStep())
+        leverage = fitted.terms.expected * fitted.information.quadratic()
+        problem = _AdjustedScore(fitted.likelihood, fitted.work.design)
+        return Objective(problem, LeverageStep(), one_minimum=leverage.max() < _LOW_LEVERAGE)
 
     @property
     def profiles_by_default(self) -> bool:

@@ -100,7 +100,7 @@ class IWLS(FamilyEstimator):
                 f"objective for the {model.family.name} family with the {model.link.name} link",
                 "Use Wald tests or the bootstrap.",
             )
-        return Objective(fitted.likelihood)
+        return Objective(fitted.likelihood, one_minimum=True)
 
 
 GLM = IWLS

@@ -16,7 +16,7 @@ from manyfit.solve.problem import Direction, Point, Step, Trial
 _FEW_COLUMNS = 8  # up to here, following the leverages costs less than the iterations it saves
 _FEW_ROWS = 8  # per column: up to here the hat matrix is small enough to form
 _SLOW = 0.02  # a decrement that shrinks by less than this factor calls for following them
-_DOUBLINGS = 8  # 256 terms of the series, which is Newton's step unless the maximum is nearly flat
+_MOST_DOUBLINGS = 30  # of the terms summed, which only a nearly flat objective needs
 _REACH = 4.0  # the mean square change in the predictor, over the leverages, of the longest step
 
 
@@ -95,25 +95,42 @@ class LeverageStep(Step):
         return Direction(point, decrement, rate, factor.positive, factor.diagonal), memory
 
 
+class _Sum(NamedTuple):
+    """The first 2ᵏ terms of the series."""
+
+    step: Array
+    pull: Array  # A @ step, which the transposed powers carry along without A itself
+    power: Array  # (A⁻¹F) to the power 2ᵏ
+    trusted: Array
+    summed: Array
+    doublings: Array
+
+
 def _series(factor: Factor, feedback: Array, score: Array, step: Array) -> tuple[Array, Array]:
     """The longest partial sum that can be trusted, and the rate at which such steps converge."""
-    small = len(step) <= _FEW_COLUMNS
-
-    def times(a: Array, b: Array) -> Array:
-        return jnp.sum(a[:, :, None] * b[None], axis=1) if small else dot(a, b)
-
-    def double(_: int, carry: tuple[Array, ...]) -> tuple[Array, ...]:
-        step, pull, power, trusted, left = carry
-        # pull is A @ step, which the transposed powers carry along without A itself.
-        more, more_pull = jnp.sum(power * step[None], axis=1), jnp.sum(power * pull[:, None], 0)
-        longer, length = step + more, jnp.sum((step + more) * (pull + more_pull))
-        trusted &= (jnp.abs(length) <= radius) & (jnp.sum(score * longer) >= decrement / 2)
-        step, left = jnp.where(trusted, longer, step), jnp.where(trusted, jnp.sum(more * score), 1)
-        return step, pull + more_pull, times(power, power), trusted, left
-
     decrement = jnp.sum(score * step)
     radius = 4 * decrement + 1  # in squared standard errors
-    begun = step, score, times(factor.basis_inverse, feedback), jnp.asarray(True), decrement
-    step, _, _, trusted, left = lax.fori_loop(0, _DOUBLINGS, double, begun)
-    summed = trusted & (jnp.abs(left) <= tolerances.ROOT_STEP(left) * decrement)
-    return step, jnp.where(summed, tolerances.NEWTON_RATE(left), 1).astype(step.dtype)
+
+    def times(a: Array, b: Array) -> Array:
+        return jnp.sum(a[:, :, None] * b[None], axis=1) if len(a) <= _FEW_COLUMNS else dot(a, b)
+
+    def double(so_far: _Sum) -> _Sum:
+        step, pull, power = so_far.step, so_far.pull, so_far.power
+        more, more_pull = jnp.sum(power * step[None], axis=1), jnp.sum(power * pull[:, None], 0)
+        step, pull = step + more, pull + more_pull
+        length = jnp.abs(jnp.sum(step * pull))
+        trusted = (length <= radius) & (jnp.sum(score * step) >= decrement / 2)
+        # What is left is about the square of what was just added.
+        summed = trusted & (
+            jnp.abs(jnp.sum(more * more_pull)) <= tolerances.DISTINCT(step) * length
+        )
+        step = jnp.where(trusted, step, so_far.step)
+        return _Sum(step, pull, times(power, power), trusted, summed, so_far.doublings + 1)
+
+    ratio, yes = times(factor.basis_inverse, feedback), jnp.isfinite(decrement)
+    found = lax.while_loop(
+        lambda so_far: so_far.trusted & ~so_far.summed & (so_far.doublings < _MOST_DOUBLINGS),
+        double,
+        _Sum(step, score, ratio, yes, jnp.zeros_like(yes), jnp.int32(0)),
+    )
+    return found.step, jnp.where(found.summed, tolerances.NEWTON_RATE(step), 1).astype(step.dtype)
