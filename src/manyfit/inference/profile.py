@@ -162,10 +162,3 @@ def profile_interval(fitted: Fitted, level: Any = 0.95) -> Array:
     critical = t_critical(level, fitted.df) * jnp.tile(jnp.array([-1, 1], profile.coef.dtype), p)
     limits = lax.map(lambda pair: profile.limit(*pair), (each, critical))
     return profile.checked(limits.reshape(p, 2))
-
-
-def profile_columns(fitted: Fitted, level: Any = 0.95) -> dict[str, Array]:
-    """The columns of a table of coefficients that take the place of Wald's."""
-    test, limits = profile_tests(fitted), profile_interval(fitted, level)
-    tests = {"statistic": test.statistic, "p_value": test.p_value}
-    return tests | {"conf_low": limits[:, 0], "conf_high": limits[:, 1]}
