@@ -14,6 +14,7 @@ from manyfit.api.formulas import adapt, enough_rows
 from manyfit.api.result import FitWarning, warn_of_failures
 from manyfit.batch.fitting import fit_batch, ready
 from manyfit.batch.layout import cores, engine_settings
+from manyfit.batch.statistics import map_statistic
 from manyfit.core.checks import check_level
 from manyfit.core.data import Data, Fit
 from manyfit.core.limits import check_memory
@@ -22,11 +23,13 @@ from manyfit.estimators.contract import Estimator, Kind
 from manyfit.frames.causes import explain, lacking_levels, too_few
 from manyfit.frames.groups import Chunk, chunks, unpadded_chunks
 from manyfit.frames.model import ModelFrame
+from manyfit.inference.profile import profile_interval, profile_tests
 from manyfit.report.summary import coefficient_columns, tidy_frame
 
 T = TypeVar("T")
 
 _MOST_AHEAD = 4
+_PROFILED = ["statistic", "p_value", "conf_low", "conf_high"]
 _ROW_BYTES = 200  # of the result, with the arrays that it is made from
 
 
@@ -56,12 +59,15 @@ def fit_groups(
                 labels = estimator.replace(groups=labels).prepare(data)[1].groups
             return chunk.groups, data.replace(weights=weights, groups=labels)
 
-        fits = []
+        profiles = estimator.profiles_by_default and frame.clusters is None
+        fits, profiled = [], np.full((count, p, len(_PROFILED) * profiles), np.nan)
         divide = chunks if estimator.drops_rows_by_weight else unpadded_chunks
         plan = divide(grouping.sizes, status == Status.OK, p)
         for groups, data in _ahead(gather, plan, (options["threads"] or cores()) // 2):
             fitted = fit_batch(*ready(estimator, data), **options)
             status[groups] = fitted.status
+            if profiles:
+                profiled[groups] = _profiled(*ready(estimator, data), fitted, level, options)
             fits.append((groups, fitted))
     for group in np.flatnonzero(status).tolist():
         if group not in causes:
@@ -70,12 +76,25 @@ def fit_groups(
             )
 
     table = _table(estimator, frame, _assemble(fits, len(status), p), status, causes, level)
+    if profiles:
+        table[_PROFILED] = profiled.reshape(count * p, -1)
     table.attrs["dropped"] = frame.dropped
     if unlabelled := frame.dropped - int(frame.dropped_by_group.sum()):
         message = f"{unlabelled:,} row(s) have no group label, and were dropped."
         warnings.warn(message, FitWarning, stacklevel=3)
     warn_of_failures(status, "groups", stacklevel=4)
     return table
+
+
+def _profiled(
+    estimator: Estimator, data: Data, fit: Fit, level: float, options: dict[str, Any]
+) -> np.ndarray:
+    """``(groups, p, 4)``: the columns in which likelihood ratios replace Wald's figures."""
+    test = map_statistic(profile_tests, estimator, data, fit, {}, batched={}, **options)
+    limits = map_statistic(
+        profile_interval, estimator, data, fit, {"level": level}, batched={}, **options
+    )
+    return np.dstack([test.statistic, test.p_value, limits])
 
 
 def _ruled_out(

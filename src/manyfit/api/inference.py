@@ -1,5 +1,6 @@
 """The methods of ``Result`` for tests, intervals, measures of fit and prediction."""
 
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
@@ -9,15 +10,16 @@ from manyfit import inference
 from manyfit.api.estimates import Estimates
 from manyfit.batch.arrays import as_numbers
 from manyfit.batch.transfer import Numbers
-from manyfit.core.checks import check_level
+from manyfit.core.checks import check_choice, check_level
 from manyfit.core.indexes import check_column_order, index_of, shared_index
 from manyfit.core.limits import check_memory
 from manyfit.estimators.clustered import CLUSTERED
 from manyfit.families.gamma import Shape
 from manyfit.inference.covariance import named
-from manyfit.inference.hypotheses import restrictions
+from manyfit.inference.hypotheses import columns_of, restrictions
 from manyfit.inference.overview import MEASURES, overview
 from manyfit.inference.prediction import Prediction
+from manyfit.inference.profile import METHODS, Method, held_at_zero
 from manyfit.inference.wald import Test
 from manyfit.report.summary import coefficient_columns
 
@@ -53,24 +55,72 @@ class Inference(Estimates):
         df = np.asarray(self.df_resid, float)
         return np.full_like(df, np.inf) if self.estimator.fixed_dispersion else df
 
-    def _columns(self, level: float = 0.95, cov: str | None = None) -> dict[str, np.ndarray]:
-        level = check_level(level)
-        return coefficient_columns(self.coef, self.standard_errors(cov), self._df(cov), level)
+    def _method(self, cov: str | None, method: Method | None) -> Method:
+        usual = named(cov, self.cov_type) == "model" == self.cov_type
+        if method is None:
+            return "profile" if usual and self.estimator.profiles_by_default else "wald"
+        check_choice("method", method, METHODS)
+        if method == "profile" and not usual:
+            raise ValueError(
+                "Profile intervals rest on the model's likelihood, so they cannot go with the "
+                f'{cov or self.cov_type} covariance. Use method="wald".'
+            )
+        return method
+
+    def _columns(
+        self, level: float = 0.95, cov: str | None = None, method: Method | None = None
+    ) -> dict[str, np.ndarray]:
+        level, method = check_level(level), self._method(cov, method)
+        columns = coefficient_columns(self.coef, self.standard_errors(cov), self._df(cov), level)
+        if method == "wald":
+            return columns
+        low, high = np.moveaxis(self.conf_int(level, cov, method), -1, 0)
+        return columns | self._profile_tests | {"conf_low": low, "conf_high": high}
+
+    @cached_property
+    def _profile_tests(self) -> dict[str, np.ndarray]:
+        test = self._compute(inference.profile_tests)
+        return {"statistic": np.asarray(test.statistic), "p_value": np.asarray(test.p_value)}
+
+    @property
+    def _tests(self) -> dict[str, np.ndarray]:
+        return self._columns() if self._method(None, None) == "wald" else self._profile_tests
 
     @cached_property
     def statistic(self) -> np.ndarray:
         """Each coefficient's t statistic, or z if the family fixes the dispersion."""
-        return self._columns()["statistic"]
+        return self._tests["statistic"]
 
     @cached_property
     def p_value(self) -> np.ndarray:
         """Two-sided, for each coefficient being zero."""
-        return self._columns()["p_value"]
+        return self._tests["p_value"]
 
-    def conf_int(self, level: float = 0.95, cov: str | None = None) -> np.ndarray:
-        """``(..., p, 2)``: the lower and upper limits, from t or z."""
-        columns = self._columns(level, cov)
+    def conf_int(
+        self, level: float = 0.95, cov: str | None = None, method: Method | None = None
+    ) -> np.ndarray:
+        """``(..., p, 2)``: the lower and upper limits.
+
+        ``method`` is "wald", from t or z, or "profile". The estimator declares the default.
+        """
+        if self._method(cov, method) == "profile":
+            return np.asarray(self._compute(inference.profile_interval, level=check_level(level)))
+        columns = self._columns(level, cov, "wald")
         return np.stack([columns["conf_low"], columns["conf_high"]], axis=-1)
+
+    def lr_test(self, terms: str | int | Sequence[str | int] | None = None) -> Test:
+        """The likelihood-ratio test that these terms, by default all the slopes, are zero.
+
+        A factor's name stands for all its columns. A penalty stays that of the full model.
+        """
+        if terms is None:
+            return self._compute(inference.lr_test)
+        held = np.zeros(len(self.labels.terms))
+        for name in [terms] if np.ndim(terms) == 0 else terms:  # type: ignore[union-attr]
+            held[columns_of(name, self.labels.terms)] = 1
+        if not held.any():
+            raise ValueError("terms is empty. Name a term, or give None for all the slopes.")
+        return self._compute(held_at_zero, held=held)
 
     def wald_test(self, hypothesis: Any, value: Any = None, cov: str | None = None) -> Test:
         """The F test of linear restrictions.

@@ -54,6 +54,10 @@ def fit(
         str | None,
         Option(help="model, hc0 to hc3, cr1, or cr2 (the default with --clusters)."),
     ] = None,
+    lr_test: Annotated[
+        list[str] | None,
+        Option(help="A term or factor to test by likelihood ratio. Can be repeated."),
+    ] = None,
     format: Annotated[str, Option(help="text, csv or json.")] = "text",
     decimal: Annotated[
         str | None, Option(help="The decimal mark, '.' or ',', if the file leaves it in doubt.")
@@ -82,6 +86,8 @@ def fit(
         check_choice("cov", cov := cov.lower(), COVARIANCES)
     if by and cov not in (None, "cr2" if clusters else "model"):
         raise ValueError("--cov cannot be used with --by, which reports each fit's default errors.")
+    if lr_test and (by or format == "csv"):
+        raise ValueError("--lr-test needs text or JSON output, and cannot be used with --by.")
     check_level(level)
     named = {"family": family, "link": link}
     shared: dict[str, Any] = {
@@ -117,7 +123,11 @@ def fit(
         for warning in caught:
             say(f"{name}: {warning.message}")
 
-    report = output.GroupReport(formula, fits) if by else output.Report(formula, fits, level, cov)
+    report = (
+        output.GroupReport(formula, fits)
+        if by
+        else output.Report(formula, fits, level, cov, lr_test or [])
+    )
     sys.stdout.write(getattr(report, format)())
     if (report.table["status"] != "OK").any():
         raise typer.Exit(1)

@@ -79,13 +79,27 @@ def _records(table: pd.DataFrame) -> list[dict[str, Any]]:
     return [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
 
 
+def _lr_test(result: Any, term: str) -> dict[str, Any]:
+    test = result.lr_test(term)
+    figures = {"statistic": float(test.statistic), "df": int(test.df)}
+    return {"term": term, **figures, "p_value": float(test.p_value)}
+
+
 class Report(_Tidy):
     """Each method's fit to one data set."""
 
     def __init__(
-        self, formula: str, results: dict[str, Any], level: float, cov: str | None
+        self,
+        formula: str,
+        results: dict[str, Any],
+        level: float,
+        cov: str | None,
+        tested: list[str],
     ) -> None:
         self.results, self.level, self.cov = results, level, cov
+        self.tests = {
+            name: [_lr_test(result, term) for term in tested] for name, result in results.items()
+        }
         super().__init__(formula, {name: self._tidy(result) for name, result in results.items()})
 
     def _tidy(self, result: Any) -> pd.DataFrame:
@@ -103,9 +117,17 @@ class Report(_Tidy):
         for fit, result in zip(found, self.results.values(), strict=True):
             statistics = result.summary(self.level, self.cov).statistics if result.ok else {}
             fit["statistics"] = {name: _plain(value) for name, value in statistics.items()}
+            if tests := self.tests[fit["method"]]:
+                fit["lr_tests"] = [{k: _plain(v) for k, v in test.items()} for test in tests]
         return found
 
     def text(self) -> str:
+        rows = [(name, *test.values()) for name, tests in self.tests.items() for test in tests]
+        header = ["method", "term", "statistic", "df", "p_value"]
+        tests = f"\n{Table(header, rows, 'Likelihood-ratio tests').render()}" if rows else ""
+        return self._fits_text() + tests
+
+    def _fits_text(self) -> str:
         if len(self.results) > 1:
             return f"{compare(self.results, cov=self.cov)}\n"
         return f"{next(iter(self.results.values())).summary(self.level, self.cov)}\n"

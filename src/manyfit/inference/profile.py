@@ -1,7 +1,7 @@
 """Likelihood-ratio tests and profile intervals, from the objective that an estimator declares."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple, get_args
 
 import jax.numpy as jnp
 import numpy as np
@@ -18,7 +18,8 @@ from manyfit.solve.loop import minimise
 from manyfit.solve.problem import Local, Point, Problem
 from manyfit.solve.redesign import Redesigned
 
-METHODS = ("wald", "profile")
+Method = Literal["wald", "profile"]
+METHODS = get_args(Method)
 _BEYOND = 3.0  # far enough that a row of high leverage has lost its hold on the fit
 
 
@@ -51,6 +52,7 @@ class _Profile:
     """The objective at its least over the coefficients that are not held."""
 
     def __init__(self, fitted: Fitted) -> None:
+        fitted.refuse_clusters("likelihood ratios", "Use Wald tests and intervals.")
         self.fitted, self.objective = fitted, fitted.estimator.objective(fitted)
         self.coef, self.cov = fitted.fit.coef, fitted.information.inverse
         at = self.objective.problem.local(fitted.eta, Point(self.coef, self.objective.further))

@@ -10,6 +10,7 @@ from jax import Array, lax
 from manyfit.numerics import tolerances
 
 _MOST_ITERATIONS = 200
+_LEAP = 1000  # widths of the bracket: more than rounding can put a root outside it
 
 
 class _Search(NamedTuple):
@@ -62,4 +63,8 @@ def find_root(
     )
     # One step outside the loop squares the remaining error, and carries the derivative.
     value, root = newton(search.guess)
+    # Where the function jumps across zero, that step would leap far out of a closed bracket.
+    size = tolerances.ROOT_STEP(root) * jnp.maximum(jnp.abs(search.guess), unit)
+    leaps = jnp.abs(root - search.guess) > jnp.maximum(size, _LEAP * (search.high - search.low))
+    root = jnp.where(leaps & (search.low > low) & (search.high < high), search.guess, root)
     return jnp.where(jnp.isnan(value), jnp.nan, jnp.clip(root, low, high))

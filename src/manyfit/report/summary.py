@@ -95,6 +95,7 @@ class Described(NamedTuple):
     formula: str | None
     dropped: int
     cause: str | None
+    method: str
 
     @property
     def statistics(self) -> dict[str, float]:
@@ -121,6 +122,8 @@ class Described(NamedTuple):
     def warnings(self) -> list[str]:
         """What a reader must know before trusting the numbers."""
         notes = [self.estimator.caveat] if self.estimator.caveat else []
+        if self.method == "profile" and (self.status == Status.OK).any():
+            notes.append("Tests are by likelihood ratio, and intervals are from the profile.")
         codes, counts = np.unique(self.status[self.status != Status.OK], return_counts=True)
         for code, count in zip(map(Status, codes), counts, strict=True):
             which = f"{count:,} data set(s)" if self.status.ndim else "The fit"
