@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from manyfit.core.types import Scalar
 from manyfit.families.base import Family, Terms
 from manyfit.families.links import Link
 from manyfit.numerics import samplers
@@ -33,7 +34,7 @@ class Tweedie(Family):
     A power of 1 is the quasi-Poisson, whose density and distribution function are NaN.
     """
 
-    power: float | Array = 1.5
+    power: Scalar = 1.5
     convex_links = ("log",)
 
     def check(self) -> None:

@@ -132,7 +132,10 @@ class _Plot:
             if numeric and 0 < 15 * levels[0] < levels[-1]:
                 axes.set_xscale("log")
             if len(levels) <= 8 or not numeric:
-                axes.set_xticks(list(place.values()), [_plain(level, 12) for level in levels])
+                labels = [_plain(level, 12) for level in levels]
+                axes.set_xticks(list(place.values()), labels)
+                if len(panels) > 1 and len(labels) * max(map(len, labels)) > 32:  # they would touch
+                    axes.tick_params("x", labelrotation=30)
                 axes.set_xticks([], minor=True)
         self.finish_measure_axes(panels)
         self.figure.supxlabel(_plain(x), fontsize=10)

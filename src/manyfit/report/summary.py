@@ -4,6 +4,7 @@ import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import compress, zip_longest
+from numbers import Real
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -198,6 +199,8 @@ def summarise(fit: Described) -> FitSummary:
         model = estimator.model
         quasi = "quasi-" * (model.family.fixed_dispersion and not estimator.fixed_dispersion)
         facts += [("Family", quasi + model.family.name), ("Link", model.link.name)]
+        given = vars(model.family).items()
+        facts += [(k, f"{v:g}") for k, v in given if isinstance(v, Real) and type(v) is not bool]
     facts.append(("Covariance Type", fit.cov if fit.cov == "model" else fit.cov.upper()))
     ok = fit.status == Status.OK
     if fit.status.ndim:

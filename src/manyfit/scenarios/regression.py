@@ -9,6 +9,7 @@ from jax import Array
 from manyfit.core.checks import check_choice, check_count, check_number
 from manyfit.core.data import Data
 from manyfit.core.limits import MOST_DRAWN
+from manyfit.core.types import Scalar
 from manyfit.core.value import static
 from manyfit.families.base import FAMILIES, Family
 from manyfit.families.model import Model
@@ -49,7 +50,7 @@ class Regression(Scenario):
     contamination: Contamination | None = part(CONTAMINATION)
     intercept: bool = True
     fixed_design: bool = False
-    power: float | None = None
+    power: Scalar | None = None
 
     @property
     def _model(self) -> Model:

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from manyfit.core.data import Fit
+from manyfit.core.types import Scalar
 from manyfit.estimators.contract import Estimator, Kind, Objective
 from manyfit.estimators.equations import Equations
 from manyfit.estimators.fitted import Fitted
@@ -31,7 +32,7 @@ class FamilyEstimator(Estimator, abstract=True):
     link: str | Link | None = None
     _: KW_ONLY
     theta: float | Literal["estimate"] | None = None
-    power: float | None = None
+    power: Scalar | None = None
     quasi: bool = False
 
     def __post_init__(self) -> None:
