@@ -33,8 +33,8 @@ class Clustered(NamedTuple):
     def joint(self, rows: Array, q: Array | float) -> tuple[Array, Array]:
         """For ``q`` restrictions, the multiplier of Wald's F, and its denominator's degrees."""
         if self.moments is None:
-            return jnp.ones_like(self.count), self.count - 1
-        wishart = self.moments.hotelling(self.covariance.in_basis(rows))
+            return jnp.where(q < self.count, 1, jnp.nan), self.count - 1
+        wishart = self.moments.hotelling(self.covariance.in_basis(rows), self.count)
         df = jnp.where(wishart > q - 1, wishart - q + 1, jnp.nan)
         return df / wishart, df
 

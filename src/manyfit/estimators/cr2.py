@@ -189,10 +189,11 @@ class Moments(NamedTuple):
         found = lax.map(degrees, divide(contrasts, size), batch_size=min(at_once, len(contrasts)))
         return jnp.where(size[:, 0] == 0, jnp.inf, found)
 
-    def hotelling(self, contrasts: Array) -> Array:
+    def hotelling(self, contrasts: Array, count: Array) -> Array:
         """The degrees of freedom of the Wishart matrix that has their covariance's total variance.
 
         This is the HTZ test of Tipton and Pustejovsky (2015). Rows of zeros count for nothing.
+        It is NaN if ``count`` clusters are too few to estimate that covariance.
         """
         c, idle = dot(contrasts, self.root), ~jnp.any(contrasts != 0, axis=1)
         expected = dot(c, dot(jnp.sum(self.own + self._shared(self.loads), axis=0), c.T))
@@ -205,14 +206,15 @@ class Moments(NamedTuple):
         )
         within = jnp.sum(own * wider) + _product("gss,gtt->", own, wider)
 
-        def across(column: tuple[Array, Array]) -> Array:
-            left = _product("gk,glt->klt", column[0], loads)
-            right = _product("gk,glt->klt", column[1], coupled)
-            return jnp.sum(left * (right + jnp.swapaxes(right, 0, 1)))
+        def add(s: Array, so_far: Array) -> Array:
+            left = _product("gk,glt->klt", loads[:, :, s], loads)
+            right = _product("gk,glt->klt", coupled[:, :, s], coupled)
+            return so_far + jnp.sum(left * (right + jnp.swapaxes(right, 0, 1)))
 
-        columns = jnp.moveaxis(loads, -1, 0), jnp.moveaxis(coupled, -1, 0)
         q = jnp.sum(~idle, dtype=c.dtype)
-        return q * (q + 1) / (within + jnp.sum(lax.map(across, columns)))
+        # A dummy for each cluster makes too many restrictions, and the sum at its dearest.
+        variance = lax.fori_loop(0, jnp.where(q < count, len(c), 0), add, within)
+        return jnp.where(q < count, q * (q + 1) / variance, jnp.nan)
 
 
 class Adjustment(NamedTuple):
