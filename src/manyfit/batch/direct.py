@@ -83,7 +83,7 @@ def traceable(estimator: Estimator, data: Data) -> tuple[Estimator, Data]:
     if clusters is not None:
         clusters.check_several()
     estimator.check(*data.x.shape)
-    check_room(estimator, *data.x.shape, clusters)
+    check_room(estimator, len(data.x), data.x.shape[1], clusters)
     estimator, data = estimator.prepare(data)
     dtype = jnp.result_type(data.x, data.y, float)
     numbers = jax.tree.map(lambda part: part.astype(dtype), data.replace(groups=None))

@@ -18,23 +18,23 @@ CLUSTERED = ("cr1", "cr2")
 
 
 class Clustered(NamedTuple):
-    """CR2 has ``moments``. Without them, the degrees of freedom are ``count`` - 1."""
+    """CR2 has ``moments``. Without them, the degrees of freedom are ``clusters`` - 1."""
 
     covariance: Covariance
-    count: Array
+    clusters: Array  # their number
     moments: cr2.Moments | None = None
 
     def degrees(self, rows: Array) -> Array:
         """Of t, for each of ``rows @ coef``."""
         if self.moments is None:
-            return jnp.full(len(rows), self.count - 1)
+            return jnp.full(len(rows), self.clusters - 1)
         return self.moments.satterthwaite(self.covariance.in_basis(rows))
 
     def joint(self, rows: Array, q: Array | float) -> tuple[Array, Array]:
         """For ``q`` restrictions, the multiplier of Wald's F, and its denominator's degrees."""
         if self.moments is None:
-            return jnp.where(q < self.count, 1, jnp.nan), self.count - 1
-        wishart = self.moments.hotelling(self.covariance.in_basis(rows), self.count)
+            return jnp.where(q < self.clusters, 1, jnp.nan), self.clusters - 1
+        wishart = self.moments.hotelling(self.covariance.in_basis(rows), self.clusters)
         df = jnp.where(wishart > q - 1, wishart - q + 1, jnp.nan)
         return df / wishart, df
 

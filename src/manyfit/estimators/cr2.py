@@ -141,7 +141,7 @@ def _unequal_rows(clusters: Clusters, z: Array, variance: Array) -> Array:
         pull = _times(clusters, turned, solve(capacitance, turned * gain, target))
         return so_far + weight * gain * (target + k * pull), None
 
-    nodes, weights = (part.astype(z.dtype) for part in _quadrature(tolerances.DISTINCT(z)))
+    nodes, weights = (jnp.asarray(part, z.dtype) for part in _quadrature(tolerances.DISTINCT(z)))
     return lax.scan(add, jnp.zeros_like(z), (nodes, weights))[0]
 
 
@@ -238,7 +238,7 @@ def adjust(
     )
     z, eye = dot(columns.T, root) * scale, jnp.eye(len(root), dtype=root.dtype)
     if not equal_variances or work.rows.weights is None:
-        truth, spread = dot(z.T, z), 1.0
+        truth, spread = dot(z.T, z), jnp.ones_like(scale)
         sides, coupling = z, truth - 2 * eye
         if variance is None:
             adjusted = _equal_rows(clusters, z)
