@@ -62,8 +62,8 @@ class ElasticNet(FamilyEstimator):
 
     @property
     def depends_on(self) -> Depends:
-        folds = Depends.ROW_ORDER if self._rule == "cv" else Depends.NOTHING
-        return folds if self._rule and self.grid is None else folds | Depends.RESPONSE_UNITS
+        """A given penalty is stated in the units of y."""
+        return Depends.NOTHING if self._rule and self.grid is None else Depends.RESPONSE_UNITS
 
     @property
     def _rule(self) -> str | None:
