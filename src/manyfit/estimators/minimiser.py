@@ -98,6 +98,7 @@ class _RowLoss(Problem):
 def _verdict(work: Workspace, problem: _RowLoss, found: Solution, at: Local) -> Array:
     """Whether the loop stopped at a minimum, and not on a slope, a plateau or a saddle."""
     solver, eta = work.solver, work.design.predict(found.coef)
+    least = jnp.asarray(at.objective)
     # The loop also stops where a falling loss has grown too flat to see. A minimum rises beyond.
     promised = _PROBE * at.unit + tolerances.RESOLVED(eta) * at.size
     promised += tolerances.SPANNED(eta) * total(at.fallback * eta**2)
@@ -105,13 +106,13 @@ def _verdict(work: Workspace, problem: _RowLoss, found: Solution, at: Local) -> 
     def level_along(direction: Array) -> Array:
         bend = total(at.fallback * direction**2)
         beyond = eta + direction * jnp.sqrt(divide(2 * promised, bend))
-        return (bend > 0) & (problem.objective(beyond) - at.objective < _FLAT * promised)
+        return (bend > 0) & (problem.objective(beyond) - least < _FLAT * promised)
 
     converged = found.status == Status.OK
     # If every row gains from a longer estimate, the loop goes on until its numbers underflow.
-    endless = problem.objective(2 * eta) - at.objective <= tolerances.rounding(eta) * at.size
+    endless = problem.objective(2 * eta) - least <= tolerances.rounding(eta) * at.size
     curved = work.design.factor(at.curvature).status == Status.OK
-    endless &= (total(at.fallback * eta**2) > promised) & jnp.isfinite(at.objective)
+    endless &= (total(at.fallback * eta**2) > promised) & jnp.isfinite(least)
     runaway = jnp.where(
         converged, level_along(work.design.predict(found.step)) | (endless & ~curved), endless
     )
