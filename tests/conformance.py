@@ -25,6 +25,7 @@ SETTINGS = {
     "calibration": {"family": "gaussian", "error_cov": 0.02},
     "corrected_score": {"family": "poisson", "error_cov": 0.02},
     "elastic_net": {"family": "gaussian", "n_penalties": 10, "folds": 3},
+    "firth": {"family": "binomial"},
     "glm_ridge": {"family": "poisson"},
     "iwls": {"family": "negative_binomial"},
     "kibria_lukman": {"family": "gaussian"},

@@ -34,6 +34,7 @@ def check_answers(findings: Findings, estimator: Estimator, data: Data, found: A
             varies = (data.x != data.x[:1]).any(axis=0) if name == "vif" else ...
             findings.require(name, ~np.isnan(values[varies]), "it is NaN, and was not refused")
     _check_errors(findings, estimator, data, found)
+    _check_profiles(findings, found)
     _check_rows(findings, data, found)
     _check_measures(findings, data, found)
 
@@ -69,6 +70,18 @@ def _check_errors(findings: Findings, estimator: Estimator, data: Data, found: A
         findings.same("hc1", found["hc1"], outer * count / fit.df_resid, "it is not HC0 · n/df")
         rising = np.diff([np.diag(found[cov]) for cov in ("hc0", "hc2", "hc3")], axis=0) >= 0
         findings.require("hc3", rising, "leverage does not enlarge it")
+
+
+def _check_profiles(findings: Findings, found: Any) -> None:
+    if not found.keys() >= {"lr_test", "profile_tests", "profile_interval"}:
+        return
+    root, limits = found["profile_tests"].statistic, found["profile_interval"]
+    findings.same("lr_test", found["lr_test"].statistic, root[-1] ** 2, "it is not the profile's")
+    # On a hundred rows or more, a likelihood is nearly quadratic within its interval.
+    coef = found["fit"].coef[:, None]
+    ratio = (limits - coef) / (found["conf_int"] - coef)
+    near = ~((ratio < 1 / _MOST_MISJUDGED) | (ratio > _MOST_MISJUDGED))
+    findings.require("objective", near, "its profile intervals are far from Wald's")
 
 
 def _check_rows(findings: Findings, data: Data, found: Any) -> None:

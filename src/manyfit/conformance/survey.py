@@ -73,7 +73,7 @@ _PLAIN = (
     "conf_int", "cooks_distance", "covariance", "degrees_of_freedom",
     "durbin_watson", "f_test", "gamma_shape",
     "ks_distance", "levene", "leverage", "loglik", "null_deviance", "predict", "predict_interval",
-    "r2", "standard_errors", "vif",
+    "profile_interval", "profile_tests", "r2", "standard_errors", "vif",
 )  # fmt: skip
 CALLS: dict[str, Callable[[Fitted], Any]] = {
     **{name: getattr(inference, name) for name in _PLAIN},
@@ -83,6 +83,7 @@ CALLS: dict[str, Callable[[Fitted], Any]] = {
         for kind in ("response", "pearson", "deviance", "weighted", "quantile")
     },
     "wald_test": _last_is_zero,
+    "lr_test": lambda fitted: inference.lr_test(fitted, len(fitted.fit.coef) - 1),
     # What the answers are checked against.
     "influence": lambda fitted: fitted.equations.influence(fitted.work, fitted.factor, 0),
     "equations": _imbalance,
