@@ -75,6 +75,7 @@ class _Profile:
             found = minimise(restricted, free.design, self.solver, start, skip=skip, **options)
             point = restricted.in_whole(Point(found.coef, found.further))
             at = problem.local(work.design.predict(point.coef), point)
+            assert at.objective is not None
             score = work.design.moment(at.score)
             score = score if at.penalty_score is None else score + at.penalty_score
             return jnp.where(found.status == Status.OK, at.objective, jnp.inf), score
