@@ -100,3 +100,7 @@ def test_links_lead_somewhere_and_no_snippet_goes_unchecked(page):
 @pytest.mark.parametrize("example", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.name)
 def test_example_runs(example, tmp_path):
     assert run([sys.executable, example], tmp_path)
+
+
+def test_a_users_type_checker_knows_results_and_settings():
+    assert "Success" in run([sys.executable, "-m", "mypy", "tests/typed_use.py"], ROOT)

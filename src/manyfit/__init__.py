@@ -4,7 +4,7 @@ import lazy_loader
 
 from manyfit.batch.workarounds.forking import watch_for_forks
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 # The public names are listed once, in __init__.pyi, where type checkers read them too.
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -10,6 +10,7 @@ from manyfit.api.inference import Inference
 from manyfit.core.checks import check_count
 from manyfit.core.clusters import label_codes
 from manyfit.core.limits import MOST_BINS, MOST_RESAMPLES
+from manyfit.core.types import Floats
 from manyfit.inference.resampling import analyses
 from manyfit.inference.wald import Test
 
@@ -17,22 +18,22 @@ from manyfit.inference.wald import Test
 class Diagnostics(Inference):
     """``seed`` fixes the resamples, and the jitter in the quantile residuals of counts."""
 
-    def residuals(self, kind: str = "response", seed: int = 0) -> Any:
+    def residuals(self, kind: str = "response", seed: int = 0) -> Floats:
         """``kind`` is "response", "pearson", "deviance", "weighted" or "quantile"."""
         return self._compute(inference.residuals, kind=kind, seed=seed)
 
-    def bayes_weights(self) -> Any:
+    def bayes_weights(self) -> Floats:
         """The factor by which BWLS or BIWLS multiplied each row's classical weight."""
         return self._compute(inference.bayes_weights)
 
-    def leverage(self) -> Any:
+    def leverage(self) -> Floats:
         """The diagonal of the hat matrix of the fit's last weighted regression."""
         return self._compute(inference.leverage)
 
-    def cooks_distance(self) -> Any:
+    def cooks_distance(self) -> Floats:
         return self._compute(inference.cooks_distance)
 
-    def vif(self) -> Any:
+    def vif(self) -> Floats:
         """Variance inflation factors, in the order of ``coef``, with NaN for the intercept."""
         return self._compute(inference.vif)
 

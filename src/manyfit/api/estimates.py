@@ -16,8 +16,10 @@ from manyfit.batch.layout import engine_settings
 from manyfit.batch.snapshot import Snapshot, with_own_settings
 from manyfit.batch.statistics import map_statistic
 from manyfit.core.data import Fit
+from manyfit.core.extras import Extras
 from manyfit.core.indexes import axes_of, shared_index
 from manyfit.core.status import Status
+from manyfit.core.types import Booleans, Floats, Integers
 from manyfit.estimators.contract import Estimator
 from manyfit.estimators.fitted import Missing
 
@@ -30,7 +32,7 @@ def refuse_changed_code(*_: Any, **__: Any) -> NoReturn:
     )
 
 
-class Estimates:
+class Estimates(Extras[Floats]):
     """The part of ``Result`` that the others build on."""
 
     def __init__(
@@ -53,11 +55,15 @@ class Estimates:
         self._alone = batch_size(data.unchecked) is None
         self._overviews: dict[str, dict[str, Any]] = {}
         shown = self._shown(fit.replace(cov=None))
-        self.coef, self.se = shown.coef, shown.se
-        self.dispersion, self.deviance = shown.dispersion, shown.deviance
-        self.iterations, self.status, self.df_resid = shown.iterations, shown.status, shown.df_resid
+        self.coef: Floats = shown.coef
+        self.se: Floats = shown.se
+        self.dispersion: Floats = shown.dispersion
+        self.deviance: Floats = shown.deviance
+        self.df_resid: Floats = shown.df_resid
+        self.iterations: Integers = shown.iterations
+        self.status: Integers = shown.status
         self.cov_type: str = fit.cov_type  # of ``se`` and ``cov``, and the default everywhere
-        self.extra: dict[str, Any] = shown.extra
+        self.extra: dict[str, Floats] = shown.extra
 
     @property
     def _as_fitted(self) -> Estimator:
@@ -80,14 +86,8 @@ class Estimates:
                 index = index[used]
             shared_index(index, {name: value}, "the fitted data")
 
-    def __getattr__(self, name: str) -> Any:
-        try:
-            return self.__dict__["extra"][name]
-        except KeyError:
-            raise AttributeError(f"this result has no {name!r}") from None
-
     @property
-    def ok(self) -> Any:
+    def ok(self) -> Booleans:
         """Whether each data set has a fit."""
         return self.status == Status.OK
 
@@ -102,12 +102,12 @@ class Estimates:
         return getattr(self._fit, name)
 
     @cached_property
-    def cov(self) -> Any:
+    def cov(self) -> Floats:
         """The covariance of the coefficients."""
         return self._shown(self._detail("cov"))
 
     @cached_property
-    def weights(self) -> Any:
+    def weights(self) -> Floats:
         """The final least-squares weight of each observation."""
         return self._shown(self._detail("weights"))
 

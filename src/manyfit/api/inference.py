@@ -13,6 +13,7 @@ from manyfit.batch.transfer import Numbers
 from manyfit.core.checks import check_choice, check_level
 from manyfit.core.indexes import check_column_order, index_of, shared_index
 from manyfit.core.limits import check_memory
+from manyfit.core.types import Floats
 from manyfit.estimators.clustered import CLUSTERED
 from manyfit.families.gamma import Shape
 from manyfit.inference.covariance import named
@@ -30,11 +31,11 @@ class Inference(Estimates):
     The default is ``cov_type``, which is "model" unless the fit has clusters.
     """
 
-    def covariance(self, cov: str | None = None) -> Any:
+    def covariance(self, cov: str | None = None) -> Floats:
         cov = named(cov, self.cov_type)
         return self.cov if cov == self.cov_type else self._compute(inference.covariance, cov=cov)
 
-    def standard_errors(self, cov: str | None = None) -> Any:
+    def standard_errors(self, cov: str | None = None) -> Floats:
         cov = named(cov, self.cov_type)
         if cov in self._overviews:
             return self._overviews[cov]["se"]
@@ -42,7 +43,7 @@ class Inference(Estimates):
             self.se if cov == self.cov_type else self._compute(inference.standard_errors, cov=cov)
         )
 
-    def degrees_of_freedom(self, cov: str | None = None) -> np.ndarray:
+    def degrees_of_freedom(self, cov: str | None = None) -> Floats:
         """Of each coefficient's t statistic. They are infinite for a z statistic."""
         df = self._df(cov)
         return np.broadcast_to(df if df.ndim == self.coef.ndim else df[..., None], self.coef.shape)
@@ -87,18 +88,18 @@ class Inference(Estimates):
         return self._columns() if self._method(None, None) == "wald" else self._profile_tests
 
     @cached_property
-    def statistic(self) -> np.ndarray:
+    def statistic(self) -> Floats:
         """Each coefficient's t statistic, or z if the family fixes the dispersion."""
         return self._tests["statistic"]
 
     @cached_property
-    def p_value(self) -> np.ndarray:
+    def p_value(self) -> Floats:
         """Two-sided, for each coefficient being zero."""
         return self._tests["p_value"]
 
     def conf_int(
         self, level: float = 0.95, cov: str | None = None, method: Method | None = None
-    ) -> np.ndarray:
+    ) -> Floats:
         """``(..., p, 2)``: the lower and upper limits.
 
         ``method`` is "wald", from t or z, or "profile". The estimator declares the default.
@@ -148,34 +149,34 @@ class Inference(Estimates):
         return self._compute(MEASURES[name])
 
     @cached_property
-    def r2(self) -> Any:
+    def r2(self) -> Floats:
         """R² on the scale of y under the known weights alone, so that estimators compare."""
         return self._measure("r2")
 
     @cached_property
-    def null_deviance(self) -> Any:
+    def null_deviance(self) -> Floats:
         """The deviance with only the intercept, if X has one, and the offset."""
         return self._measure("null_deviance")
 
     @cached_property
-    def loglik(self) -> Any:
+    def loglik(self) -> Floats:
         """The log-likelihood at these coefficients, with all its constants."""
         return self.extra["loglik"] if "loglik" in self.extra else self._measure("loglik")
 
     @cached_property
-    def aic(self) -> Any:
+    def aic(self) -> Floats:
         """An estimated dispersion, theta or power counts as a parameter."""
         return self._measure("aic")
 
     @cached_property
-    def bic(self) -> Any:
+    def bic(self) -> Floats:
         return self._measure("bic")
 
     def gamma_shape(self) -> Shape:
         """The maximum-likelihood shape of a gamma response, and its standard error."""
         return self._compute(inference.gamma_shape)
 
-    def predict(self, new: Any = None, offset: Any = None, scale: str = "response") -> Any:
+    def predict(self, new: Any = None, offset: Any = None, scale: str = "response") -> Floats:
         """The mean at the data, or at ``new``: a design, or a frame if a formula was fitted.
 
         ``scale="link"`` gives the linear predictor.

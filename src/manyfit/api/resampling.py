@@ -19,6 +19,7 @@ from manyfit.core.clusters import Resampled
 from manyfit.core.data import Fit
 from manyfit.core.limits import MOST_RESAMPLES
 from manyfit.core.status import Status
+from manyfit.core.types import Floats
 from manyfit.core.value import Value
 from manyfit.estimators.contract import Estimator
 from manyfit.estimators.fitted import Fitted
@@ -107,7 +108,7 @@ class Bootstrap:
         return _run(self.result, Measured(Jackknife(whole), self._measure), groups, 0)[0]
 
     @cached_property
-    def estimate(self) -> np.ndarray:
+    def estimate(self) -> Floats:
         if self._measure is coefficients:
             return np.asarray(self.result.coef, float)
         nothing_left_out = range(MOST_JACKKNIFE_GROUPS, MOST_JACKKNIFE_GROUPS + 1)
@@ -115,11 +116,11 @@ class Bootstrap:
         return self._jackknife(nothing_left_out, whole)[..., 0, :]
 
     @cached_property
-    def se(self) -> np.ndarray:
+    def se(self) -> Floats:
         return summaries.spread(self._resamples)
 
     @cached_property
-    def bias(self) -> np.ndarray:
+    def bias(self) -> Floats:
         return summaries.centred(self._resamples)[0] - self.estimate
 
     @cached_property
@@ -136,7 +137,7 @@ class Bootstrap:
             np.moveaxis(np.where(real[..., None], left_out, np.nan), -2, 0)
         )
 
-    def conf_int(self, level: float = 0.95, interval: str = "bca") -> np.ndarray:
+    def conf_int(self, level: float = 0.95, interval: str = "bca") -> Floats:
         """``(..., p, 2)``: the lower and upper limits. ``interval`` is "bca" or "percentile"."""
         check_choice("interval", interval, summaries.INTERVALS)
         level, skew = check_level(level), self._acceleration if interval == "bca" else None

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import stats
 
 from manyfit.conformance.cases import Cases
-from manyfit.conformance.findings import Findings
+from manyfit.conformance.findings import Faults
 from manyfit.core.data import Data
 from manyfit.core.status import Status
 from manyfit.estimators.contract import Estimator
@@ -18,7 +18,7 @@ _FROM_ERRORS = ("standard_errors", "conf_int", "coefficient_tests")
 _SANDWICHES = ("hc0", "hc1", "hc2", "hc3")
 
 
-def check_answers(findings: Findings, estimator: Estimator, data: Data, found: Any) -> None:
+def check_answers(findings: Faults, estimator: Estimator, data: Data, found: Any) -> None:
     used = data.weights > 0
     without_errors = "covariance" not in found and np.isnan(found["fit"].se).all()
     if "influence" in found and np.isnan(found["influence"]).all():
@@ -39,7 +39,7 @@ def check_answers(findings: Findings, estimator: Estimator, data: Data, found: A
     _check_measures(findings, data, found)
 
 
-def _check_errors(findings: Findings, estimator: Estimator, data: Data, found: Any) -> None:
+def _check_errors(findings: Faults, estimator: Estimator, data: Data, found: Any) -> None:
     fit = found["fit"]
     df = np.inf if estimator.fixed_dispersion else fit.df_resid
     t, reach = fit.coef / fit.se, stats.t.ppf(0.975, df) * fit.se
@@ -72,7 +72,7 @@ def _check_errors(findings: Findings, estimator: Estimator, data: Data, found: A
         findings.require("hc3", rising, "leverage does not enlarge it")
 
 
-def _check_profiles(findings: Findings, found: Any) -> None:
+def _check_profiles(findings: Faults, found: Any) -> None:
     if not found.keys() >= {"lr_test", "profile_tests", "profile_interval"}:
         return
     root, limits = found["profile_tests"].statistic, found["profile_interval"]
@@ -84,7 +84,7 @@ def _check_profiles(findings: Findings, found: Any) -> None:
     findings.require("objective", near, "its profile intervals are far from Wald's")
 
 
-def _check_rows(findings: Findings, data: Data, found: Any) -> None:
+def _check_rows(findings: Faults, data: Data, found: Any) -> None:
     used, p = data.weights > 0, len(found["fit"].coef)
     if "leverage" in found:
         h = found["leverage"]
@@ -107,7 +107,7 @@ def _check_rows(findings: Findings, data: Data, found: Any) -> None:
         findings.same(name, found[name][used], wanted[name][used], "they are not the model's")
 
 
-def _check_measures(findings: Findings, data: Data, found: Any) -> None:
+def _check_measures(findings: Faults, data: Data, found: Any) -> None:
     used = data.weights > 0
     if "loglik" in found and "log_density" in found:
         wanted = found["log_density"][used].sum()
@@ -122,7 +122,7 @@ def _check_measures(findings: Findings, data: Data, found: Any) -> None:
 
 
 def check_against_refits(
-    findings: Findings, cases: Cases, found: Any, halves: list[Any], own_errors: bool
+    findings: Faults, cases: Cases, found: Any, halves: list[Any], own_errors: bool
 ) -> None:
     """Dropping a random half of the rows moves an estimate by twice their influence.
 

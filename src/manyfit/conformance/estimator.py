@@ -12,7 +12,7 @@ from manyfit.batch.fitting import fit_batch, ready
 from manyfit.batch.layout import engine_settings
 from manyfit.conformance.answers import check_against_refits, check_answers
 from manyfit.conformance.cases import IDLE, Cases, rows_of, simulated, stacked
-from manyfit.conformance.findings import Findings, pickled
+from manyfit.conformance.findings import Faults, pickled
 from manyfit.conformance.survey import Crash, survey
 from manyfit.core.data import Data, Fit
 from manyfit.core.status import Status
@@ -31,7 +31,7 @@ def check_estimator(estimator: Estimator, data: Data | None = None) -> None:
     """
     if not isinstance(estimator, Estimator):
         raise TypeError(f"estimator must be an instance of an Estimator, not {estimator!r}.")
-    findings = Findings(type(estimator).__name__)
+    findings = Faults(type(estimator).__name__)
     with engine_settings(), np.errstate(all="ignore"):
         data, lawful = simulated(estimator) if data is None else (data, False)
         data = jax.tree.map(lambda part: np.asarray(part, float), _one_data_set(data))
@@ -48,7 +48,7 @@ def _one_data_set(data: Data) -> Data:
     return data
 
 
-def _examine(findings: Findings, estimator: Estimator, data: Data, lawful: bool) -> None:
+def _examine(findings: Faults, estimator: Estimator, data: Data, lawful: bool) -> None:
     factors = _response_factors(estimator) if data.offset is None else ()
 
     def surveyed(with_offset: bool) -> tuple[Cases, list[dict[str, Any]]]:
@@ -98,7 +98,7 @@ def _response_factors(estimator: Estimator) -> tuple[float, ...]:
 
 
 def _same_fit(
-    findings: Findings, check: str, found: Fit, wanted: Fit, change: str, units: Any = 1
+    findings: Faults, check: str, found: Fit, wanted: Fit, change: str, units: Any = 1
 ) -> None:
     complaint = f"{change} gives {Status(found.status).name}"
     findings.require(check, found.status == Status.OK, complaint)
@@ -107,7 +107,7 @@ def _same_fit(
 
 
 def _check_units(
-    findings: Findings, estimator: Estimator, cases: Cases, found: Any, factors: tuple[float, ...]
+    findings: Faults, estimator: Estimator, cases: Cases, found: Any, factors: tuple[float, ...]
 ) -> None:
     base = found["base"]
     if scaled := found.get("columns"):
@@ -126,7 +126,7 @@ def _check_units(
             findings.same("response units", t, wanted, f"{change} changes the slopes' t")
 
 
-def _check_rows(findings: Findings, estimator: Estimator, cases: Cases, found: Any) -> None:
+def _check_rows(findings: Faults, estimator: Estimator, cases: Cases, found: Any) -> None:
     base, n = found["base"], len(cases.plain.y)
     if Depends.ROW_ORDER not in estimator.depends_on:
         _same_fit(findings, "row order", found["shuffled"]["fit"], base["fit"], "shuffling rows")
@@ -147,7 +147,7 @@ def _check_rows(findings: Findings, estimator: Estimator, cases: Cases, found: A
             findings.same("offset", moved + cases.shift, coef, complaint)
 
 
-def _check_batches(findings: Findings, estimator: Estimator, cases: Cases, found: Any) -> None:
+def _check_batches(findings: Faults, estimator: Estimator, cases: Cases, found: Any) -> None:
     """On the path that ``manyfit.fit`` takes, and without the rows of weight zero."""
     data = cases.alone
 

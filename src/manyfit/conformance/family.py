@@ -11,7 +11,7 @@ from jax import Array
 from scipy import integrate, special
 
 from manyfit.batch.layout import engine_settings
-from manyfit.conformance.findings import Findings, briefly, pickled
+from manyfit.conformance.findings import Faults, briefly, pickled
 from manyfit.core.checks import Unavailable
 from manyfit.core.value import cast
 from manyfit.families.base import Family
@@ -38,7 +38,7 @@ def check_family(family: str | Family) -> None:
     family.check()
     if family.unknown:
         raise ValueError(f"Give {' and '.join(family.unknown)} a value to check this family at.")
-    findings = Findings(f"The {family.name} family")
+    findings = Faults(f"The {family.name} family")
     with engine_settings(), np.errstate(all="ignore"):
         with findings.trying("deviance"):
             _check_deviance(findings, family)
@@ -54,7 +54,7 @@ def _means(family: Family, shares: Any) -> np.ndarray:
     return np.array([interior(*family.mean_range, share) for share in shares])
 
 
-def _check_deviance(findings: Findings, family: Family) -> None:
+def _check_deviance(findings: Faults, family: Family) -> None:
     ends = [end for end in family.mean_range if family.reaches_edge and math.isfinite(end)]
     means = _means(family, [0.3, 0.55, 0.8])
     y, mean = (grid.ravel() for grid in np.meshgrid([*ends, *means], means))
@@ -133,7 +133,7 @@ def _law(family: Family, dispersion: float, y: Array, mean: Array, weight: Array
     return found
 
 
-def _check_distribution(findings: Findings, family: Family) -> None:
+def _check_distribution(findings: Faults, family: Family) -> None:
     dispersion = 1.0 if family.fixed_dispersion or family.discrete else 0.5
     means = _means(family, _SHARES)
     grids = [_support(family, m, dispersion / w) for m, w in zip(means, _WEIGHTS, strict=True)]
@@ -172,7 +172,7 @@ def _check_distribution(findings: Findings, family: Family) -> None:
 
 
 def _check_density(
-    findings: Findings,
+    findings: Faults,
     family: Family,
     law: dict[str, np.ndarray],
     y: np.ndarray,
@@ -199,7 +199,7 @@ def _check_density(
     return summed(0)
 
 
-def _check_draws(findings: Findings, law: dict[str, np.ndarray], mean: float, where: str) -> None:
+def _check_draws(findings: Faults, law: dict[str, np.ndarray], mean: float, where: str) -> None:
     draws = law["draws"].astype(float)
     for values, wanted, what in [
         (draws, mean, "mean"),

@@ -13,7 +13,7 @@ import numpy as np
 T = TypeVar("T")
 
 
-class Findings:
+class Faults:
     """Collects failures, so that one run lists them all."""
 
     def __init__(self, subject: str) -> None:

@@ -6,6 +6,7 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
+from manyfit.core.extras import Extras
 from manyfit.core.value import Value, static
 
 
@@ -25,7 +26,7 @@ class Data(Value):
     clusters: Any = None
 
 
-class Fit(Value):
+class Fit(Value, Extras[Array]):
     """An estimate for one data set. Under ``jit``, the parts nobody reads cost nothing.
 
     ``weights`` are the final least-squares weights. ``extra`` holds what is particular to the
@@ -47,12 +48,6 @@ class Fit(Value):
     extra: dict[str, Array] = field(default_factory=dict)
     df: Any = None
     cov_type: str = static(default="model")
-
-    def __getattr__(self, name: str) -> Array:
-        try:
-            return self.__dict__["extra"][name]
-        except KeyError:
-            raise AttributeError(f"this fit has no {name!r}") from None
 
     def completed(self, df_resid: Array) -> "Fit":
         """Fill in what the estimator left out, so that every fit has the same fields."""

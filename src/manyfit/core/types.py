@@ -10,4 +10,5 @@ from numpy.typing import NDArray
 Scalar: TypeAlias = float | Array  # a setting, which is a traced array inside a program
 Vector: TypeAlias = Sequence[float] | NDArray[Any] | Array
 Floats: TypeAlias = NDArray[np.float64]
+Booleans: TypeAlias = NDArray[np.bool_]
 Integers: TypeAlias = NDArray[np.int32]

@@ -145,7 +145,7 @@ def _unequal_rows(clusters: Clusters, z: Array, variance: Array) -> Array:
     return lax.scan(add, jnp.zeros_like(z), (nodes, weights))[0]
 
 
-class Moments(NamedTuple):
+class ContrastMoments(NamedTuple):
     """The working model's covariances of the clusters' adjusted scores.
 
     That of clusters g and h is ``loads[g]' coupling loads[h]``, plus ``own[g]`` if g is h.
@@ -217,9 +217,9 @@ class Moments(NamedTuple):
         return jnp.where(q < count, q * (q + 1) / variance, jnp.nan)
 
 
-class Adjustment(NamedTuple):
+class ClusterAdjustment(NamedTuple):
     columns: Array  # (p, n): these take the design's place in the clusters' scores
-    moments: Moments
+    moments: ContrastMoments
 
 
 def adjust(
@@ -229,7 +229,7 @@ def adjust(
     weights: Array,
     variance: Any,
     equal_variances: bool | None,
-) -> Adjustment:
+) -> ClusterAdjustment:
     """For the regression on ``columns`` whose X'WX has this ``inverse``. See ``Equations``."""
     clusters, (root, unroot), scale = (
         work.data.clusters,
@@ -251,6 +251,6 @@ def adjust(
         sides, coupling = jnp.hstack([z, z * spread]), jnp.block([[truth, -eye], [-eye, 0 * eye]])
         adjusted = _arbitrary_weights(clusters, z, relative, coupling)
     own, loads = _grams(clusters, adjusted * spread, adjusted), _grams(clusters, sides, adjusted)
-    return Adjustment(
-        dot(divide(adjusted, scale), unroot).T, Moments(root, own, loads, coupling, truth)
+    return ClusterAdjustment(
+        dot(divide(adjusted, scale), unroot).T, ContrastMoments(root, own, loads, coupling, truth)
     )

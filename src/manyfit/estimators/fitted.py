@@ -20,7 +20,7 @@ from manyfit.numerics.keys import key_of
 from manyfit.numerics.sums import total
 from manyfit.numerics.tolerances import NARROW
 from manyfit.solve.design import Factor
-from manyfit.solve.passes import Solver
+from manyfit.solve.passes import Solver, provisional
 from manyfit.solve.workspace import Workspace
 
 T = TypeVar("T")
@@ -110,7 +110,7 @@ class Fitted:
 
     def doubt(self, status: Array) -> None:
         """Note the status of work beyond the fit, which may ask for a careful pass."""
-        self._doubts.append(jnp.any(status < 0))
+        self._doubts.append(jnp.any(provisional(status) != Status.OK))
 
     def checked(self, values: T, status: Any = Status.OK) -> T:
         """``values``, or NaN if the fit or the further work with this status failed."""

@@ -12,6 +12,7 @@ from manyfit.core.limits import MOST_DRAWN
 from manyfit.core.types import Scalar
 from manyfit.core.value import static
 from manyfit.families.base import FAMILIES, Family
+from manyfit.families.links import Link
 from manyfit.families.model import Model
 from manyfit.numerics import samplers
 from manyfit.numerics.elementary import exp, log1p
@@ -42,10 +43,10 @@ class Regression(Scenario):
     n: int | None = static(default=None)
     design: Predictors = part(DESIGNS, Normal())
     family: str | Family = "gaussian"
-    link: Any = None
-    dispersion: Any = part(DISPERSIONS)
-    theta: Any = None
-    trials: Any = None
+    link: str | Link | None = None
+    dispersion: Scalar | Dispersions | None = part(DISPERSIONS)
+    theta: Scalar | None = None
+    trials: int | None = None
     errors: Errors | None = part(ERRORS)
     contamination: Contamination | None = part(CONTAMINATION)
     intercept: bool = True
@@ -132,7 +133,8 @@ class Regression(Scenario):
         x = self._with_intercept(predictors)
         mean = self._model.link.inverse(dot(coef, x.T))
 
-        family, dispersion, groups = self._model.family, self.dispersion, None
+        family, groups = self._model.family, None
+        dispersion: Any = self.dispersion
         if uneven := isinstance(dispersion, Dispersions):
             dispersion, groups = dispersion.draw(subkey(key, 1), x)
         if family.unknown:

@@ -18,7 +18,7 @@ from manyfit.numerics.tolerances import epsilon, rounding
 from manyfit.solve.design import Design
 from manyfit.solve.passes import Solver
 from manyfit.solve.problem import Direction, Further, Point, Step, Trial
-from manyfit.solve.quadratic import Hessian, Penalty, Pivoted, Support, pivot, through_rows
+from manyfit.solve.quadratic import ActiveSet, Hessian, Penalty, Pivoted, pivot, through_rows
 
 _MOST_QUICK_SLOTS = 128  # every step pays for all the slots, so a larger support waits for care
 
@@ -28,11 +28,11 @@ def slots(n: int, p: int, careful: bool = True) -> int:
     return min(p, n + 1) if careful else min(p, n + 1, _MOST_QUICK_SLOTS)
 
 
-class Memory(NamedTuple):
+class WarmStart(NamedTuple):
     """The last quadratic's minimum, from which the next search starts, under any penalty."""
 
     slopes: Array
-    support: Support
+    support: ActiveSet
     gram: Array | None
     ridge: Array  # the one in the support's inverse; NaN if that must be formed again
     df: Array  # of the slopes: the trace of their hat matrix
@@ -45,16 +45,16 @@ class Proximal(Step):
     penalty: Penalty
     quadratic: bool = False
 
-    def memory(self, design: Design, solver: Solver) -> Memory:
+    def memory(self, design: Design, solver: Solver) -> WarmStart:
         (n, p), dtype = design.x.shape, design.x.dtype
         none, zero = jnp.zeros(p, dtype), jnp.zeros((), dtype)
-        support = Support.empty(slots(n, p, solver.careful), none)
+        support = ActiveSet.empty(slots(n, p, solver.careful), none)
         gram = support.inverse if support.roomy else None
-        return Memory(none, support, gram, zero + jnp.nan, zero)
+        return WarmStart(none, support, gram, zero + jnp.nan, zero)
 
     def direction(
-        self, design: Design, solver: Solver, trial: Trial, memory: Memory
-    ) -> tuple[Direction, Memory]:
+        self, design: Design, solver: Solver, trial: Trial, memory: WarmStart
+    ) -> tuple[Direction, WarmStart]:
         penalty, at = self.penalty, trial.local
         wanted, (lasso, ridge, intercept) = trial.running & trial.accepted, penalty
         weights = jnp.where(trial.safe, at.fallback, at.curvature)
@@ -104,7 +104,7 @@ class Proximal(Step):
 
         # Rounding builds up in an inverse that is only ever updated.
         sound = ~wanted | (found.solved & (left <= tolerances.DECREMENT(mass) * at.unit))
-        memory = Memory(
+        memory = WarmStart(
             jnp.where(solved, slopes, memory.slopes),
             support,
             memory.gram,
@@ -115,14 +115,14 @@ class Proximal(Step):
         return Direction(point, decrement, rate, solved, jnp.full_like(step, mass)), memory
 
     def _refreshed(
-        self, hessian: Hessian, solver: Solver, wanted: Array, memory: Memory
-    ) -> tuple[Memory, Array]:
+        self, hessian: Hessian, solver: Solver, wanted: Array, memory: WarmStart
+    ) -> tuple[WarmStart, Array]:
         """With the inverse of this Hessian on the support, and whether that is definite."""
         ridge = self.penalty.ridge
 
-        def anew() -> tuple[Memory, Array]:
+        def anew() -> tuple[WarmStart, Array]:
             gram = None if memory.gram is None else hessian.among(hessian.design.columns)
-            support, definite = Support.of(
+            support, definite = ActiveSet.of(
                 memory.slopes, hessian._replace(gram=gram), ridge, len(memory.support.columns)
             )
             return memory._replace(support=support, gram=gram, ridge=ridge), definite

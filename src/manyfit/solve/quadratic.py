@@ -62,7 +62,7 @@ class Hessian(NamedTuple):
         return dot(centred * self.weights[None, :], centred.T)
 
 
-class Support(NamedTuple):
+class ActiveSet(NamedTuple):
     """The columns in use, each in a slot. Given a slot for every column, each has its own."""
 
     signs: Array  # (p,): zero off the support
@@ -71,12 +71,12 @@ class Support(NamedTuple):
     places: Array  # (p,): the slot of each column in use
 
     @staticmethod
-    def empty(slots: int, like: Array) -> "Support":
+    def empty(slots: int, like: Array) -> "ActiveSet":
         inverse, places = jnp.zeros((slots, slots), like.dtype), jnp.arange(len(like), dtype="i4")
-        return Support(jnp.zeros_like(like), inverse, jnp.full(slots, -1, "i4"), places)
+        return ActiveSet(jnp.zeros_like(like), inverse, jnp.full(slots, -1, "i4"), places)
 
     @staticmethod
-    def of(slopes: Array, hessian: Hessian, ridge: Array, slots: int) -> tuple["Support", Array]:
+    def of(slopes: Array, hessian: Hessian, ridge: Array, slots: int) -> tuple["ActiveSet", Array]:
         """That of ``slopes``, as far as it fits, and whether its Hessian is definite."""
         active, numbers = slopes != 0, jnp.arange(len(slopes), dtype="i4")
         if hessian.gram is not None:
@@ -88,7 +88,7 @@ class Support(NamedTuple):
         used = columns >= 0
         both = used[:, None] & used[None, :]
         inverse, definite = invert(jnp.where(both, matrix, 0) + jnp.diag(jnp.where(used, ridge, 1)))
-        return Support(jnp.sign(slopes), jnp.where(both, inverse, 0), columns, places), definite
+        return ActiveSet(jnp.sign(slopes), jnp.where(both, inverse, 0), columns, places), definite
 
     @property
     def roomy(self) -> bool:
@@ -99,7 +99,9 @@ class Support(NamedTuple):
         found = dot(self.inverse, values if self.roomy else values[self.columns])
         return found, jnp.where(self.signs != 0, found if self.roomy else found[self.places], 0)
 
-    def changed(self, j: Array, sign: Array, pull: Array, pivot: Array, really: Array) -> "Support":
+    def changed(
+        self, j: Array, sign: Array, pull: Array, pivot: Array, really: Array
+    ) -> "ActiveSet":
         """With column j added, or dropped if ``sign`` is 0: a change of rank one to the inverse."""
         slots, adding = jnp.arange(len(self.columns)), sign != 0
         slot = j if self.roomy else jnp.where(adding, jnp.argmin(self.columns), self.places[j])
@@ -110,7 +112,7 @@ class Support(NamedTuple):
         vector, scaled, kept = map(computed_once, (vector, scaled, kept))
         inverse = (self.inverse + vector[:, None] * scaled[None, :]) * jnp.outer(kept, kept)
         own = really & (jnp.arange(len(self.signs)) == j)
-        return Support(
+        return ActiveSet(
             jnp.where(own, sign, self.signs),
             inverse,
             jnp.where(here, jnp.where(adding, j, -1), self.columns).astype("i4"),
@@ -121,7 +123,7 @@ class Support(NamedTuple):
 class Pivoted(NamedTuple):
     slopes: Array
     score: Array  # minus the gradient of all but the lasso term
-    support: Support
+    support: ActiveSet
     entering: Array  # the column on its way in, or -1 while the support's own equations are unmet
     running: Array
     solved: Array

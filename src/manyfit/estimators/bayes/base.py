@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from numpy.typing import ArrayLike
 
 from manyfit.core.checks import check_choice, check_number
 from manyfit.core.clusters import label_codes
@@ -40,7 +41,7 @@ class BayesEstimator(FamilyEstimator, abstract=True):
     _: KW_ONLY
     prior_df: float | Literal["auto"] = "auto"
     prior_scale: float | Literal["trend"] | None = None
-    groups: Any = None
+    groups: str | ArrayLike | None = None
 
     kind = Kind.REWEIGHTED
     spare_rows = 1  # the sandwich is made from the residuals

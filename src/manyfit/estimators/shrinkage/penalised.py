@@ -1,7 +1,6 @@
 """Ridge as a penalty on a generalised linear model's likelihood."""
 
 from dataclasses import KW_ONLY
-from typing import Any
 
 import jax.numpy as jnp
 from jax import Array
@@ -9,6 +8,7 @@ from jax import Array
 from manyfit.core.checks import check_number
 from manyfit.core.data import Fit
 from manyfit.core.status import Status, first
+from manyfit.core.types import Scalar
 from manyfit.estimators.contract import Depends, Kind
 from manyfit.estimators.equations import Equations
 from manyfit.estimators.fitted import Fitted
@@ -31,7 +31,7 @@ class PenalisedGLM(FamilyEstimator):
     """
 
     _: KW_ONLY
-    k: Any
+    k: Scalar
     standardise: bool = True
 
     kind = Kind.SHRUNKEN

@@ -1,7 +1,7 @@
 """Ridge regression, with a given penalty or a rule that chooses it."""
 
 from dataclasses import KW_ONLY
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +11,7 @@ from jax import Array, lax
 from manyfit.core.checks import Unavailable, check_number, check_numbers, traced
 from manyfit.core.data import Data, Fit
 from manyfit.core.status import Status, first, when
+from manyfit.core.types import Scalar, Vector
 from manyfit.estimators.contract import Kind
 from manyfit.estimators.equations import Equations
 from manyfit.estimators.fitted import Fitted
@@ -46,9 +47,9 @@ class Ridge(LinearEstimator):
     may have more columns than rows.
     """
 
-    k: Any = "hkb1975"
+    k: Scalar | Literal["hkb1975", "hkb", "lw", "gcv"] = "hkb1975"
     _: KW_ONLY
-    grid: Any = None
+    grid: Vector | None = None
 
     kind = Kind.SHRUNKEN
     caveat = SHRUNKEN
@@ -77,9 +78,9 @@ class Ridge(LinearEstimator):
         return (self.replace(grid=np.asarray(self.grid, float)) if listed else self), data
 
     def solve(self, work: Workspace) -> Fit:
-        fit = wide_ridge(work, self.k) if _wide(work) else self._tall(work)
+        fit = wide_ridge(work, jnp.asarray(self.k)) if _wide(work) else self._tall(work)
         if not (_wide(work) or isinstance(self.k, str) or work.rows.weights is None):
-            fit = or_wide(work, self.k, fit)
+            fit = or_wide(work, jnp.asarray(self.k), fit)
         left = work.rows.count - fit.effective_df + work.intercept.column.any()
         return fit.replace(extra=fit.extra | {"gcv": fit.deviance / left**2})
 
@@ -90,7 +91,7 @@ class Ridge(LinearEstimator):
             if self.k != "gcv":
                 status = first(status, scale.require_slopes(ols.coef, ols.dispersion, work.factor))
         else:
-            k, status = self.k, when(ols.status != Status.RANK_DEFICIENT, ols.status)
+            k, status = jnp.asarray(self.k), when(ols.status != Status.RANK_DEFICIENT, ols.status)
         fit = shrink(work, scale, k, ols)
         left = work.rows.count - fit.effective_df
         # A given penalty copes with dependent columns, where least squares has no variance.

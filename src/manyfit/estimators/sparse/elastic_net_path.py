@@ -16,7 +16,7 @@ from manyfit.numerics.sums import anywhere, total
 from manyfit.solve.design import Design
 from manyfit.solve.loop import at_root, resume
 from manyfit.solve.problem import Local, Point, Problem
-from manyfit.solve.proximal import Memory, Proximal
+from manyfit.solve.proximal import Proximal, WarmStart
 from manyfit.solve.quadratic import Penalty
 from manyfit.solve.workspace import Rows, Workspace
 
@@ -62,7 +62,7 @@ class Path(NamedTuple):
     status: Array
 
 
-class _Penalised(Problem):
+class _NetProblem(Problem):
     likelihood: Likelihood
     penalty: Penalty
 
@@ -96,7 +96,7 @@ def is_poisson(rows: Rows, log_theta: Array) -> Array:
 
 class _Walk(NamedTuple):
     point: Point
-    memory: Memory
+    memory: WarmStart
     unit: Array  # of the penalties
     status: Array  # a failure ends the path
 
@@ -135,7 +135,7 @@ def follow(
         size = jnp.where(
             empty, jnp.inf, jnp.where(empty, 1, walk.unit) * jnp.where(empty, 1, multiple)
         )
-        problem = _Penalised(likelihood, penalty_at(size))
+        problem = _NetProblem(likelihood, penalty_at(size))
         step = Proximal(lax.stop_gradient(problem.penalty), quadratic=model.linear)
         skip = walk.status != Status.OK
         found, memory = resume(problem, design, solver, walk.point, step, walk.memory, skip)

@@ -165,7 +165,7 @@ class Evidence(Resampling):
 
     def _at_limits(self, fitted: Fitted, value: Array) -> tuple[Array, Array]:
         """Give a value, and the status OK, to fits that fail for too much effect or for none."""
-        status = jnp.where(fitted.status < 0, fitted.status, fitted.fit.status)
+        status = first(fitted.status, fitted.fit.status)
         if fitted.kind is Kind.SHRUNKEN:
             flat = status == Status.DEGENERATE  # the rule divides by the size of the slopes
             value, status = jnp.where(flat, 0, value), jnp.where(flat, Status.OK, status)

@@ -11,7 +11,7 @@ from jax import Array
 
 from manyfit.core.checks import Unavailable
 from manyfit.core.data import Data
-from manyfit.core.status import Status
+from manyfit.core.status import Status, first
 from manyfit.core.value import Value, static
 from manyfit.estimators.contract import Estimator, Kind
 from manyfit.estimators.fitted import Fitted
@@ -68,7 +68,7 @@ class Measured(Resampling):
             solver = solver.replace(shared_design=shared)
             again = fitted.refit(draw(key, number), solver, jax.random.fold_in(key, 2**30))
             values = self.measure(again)
-            status = jnp.where(again.status < 0, again.status, again.fit.status)
+            status = first(again.status, again.fit.status)
             values = jax.tree.map(lambda value: jnp.where(failed, jnp.nan, value), values)
             return values, jnp.where(failed, fitted.fit.status, status)
 
