@@ -1,6 +1,14 @@
+import atexit
 import os
+import shutil
+import tempfile
 
 import jax
+
+# The workers of one run share their programs, and leave the user's own folder alone.
+if "PYTEST_XDIST_WORKER" not in os.environ:
+    os.environ["MANYFIT_CACHE_DIR"] = tempfile.mkdtemp()
+    atexit.register(shutil.rmtree, os.environ["MANYFIT_CACHE_DIR"], ignore_errors=True)
 import pytest
 
 jax.config.update("jax_numpy_rank_promotion", "raise")

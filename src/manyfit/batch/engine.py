@@ -3,7 +3,6 @@
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache
 from itertools import pairwise, takewhile
 from typing import Any
 
@@ -15,8 +14,8 @@ from jax import Array, lax
 from manyfit.batch.code.identity import Code, Pinned, holds_code, identify, pin, unpinned
 from manyfit.batch.layout import Layout, cores, devices, divide_up, engine_settings, layout_for
 from manyfit.batch.parts import PackedParts
+from manyfit.batch.stored.programs import program_for
 from manyfit.batch.transfer import DeviceOutputs, HostOutputs, Numbers, Stager, Window, indexer
-from manyfit.batch.workarounds.programs import make_room
 from manyfit.core.value import Value
 from manyfit.numerics import kernels
 from manyfit.solve.passes import DEFERRED, DOUBTFUL, Solver, most_urgent
@@ -112,7 +111,7 @@ def map_rows(
         precision = np.dtype(np.float64 if careful else dtype)
         layout = layout_for(row_numbers * precision.itemsize, places[0].platform, shared_design)
         brief = quick is not None and len(index) <= _RARE_DOUBTS * count
-        block = _program(brief, layout.split_operations)
+        options = _compiler_options(brief, layout.split_operations)
         solver = Solver(
             careful, shared_design, "tile", np.bool_(patient or len(index) <= layout.tile)
         )
@@ -123,10 +122,12 @@ def map_rows(
             device = places[worker % len(places)]
             stager = Stager(rows, layout, precision, device)
             with engine_settings(chosen):
-                placed = stager.place(pinned)
+                placed, block = stager.place(pinned), None
                 for part in queue:
                     used = np.int32(divide_up(len(part), layout.tile))
-                    results, status = block(placed, stager.block(part), used, solver, layout)
+                    arguments = placed, stager.block(part), used, solver
+                    block = block or program_for(_block, arguments, layout, device, options)
+                    results, status = block(*arguments)
                     codes[indexer(part)] = np.asarray(status)[: len(part)]
                     if quick is not None:
                         results = quick.settled(part, results)
@@ -176,7 +177,6 @@ def _tile(task: Task | Pinned, rows: Any, solver: Solver) -> tuple[Any, Array]:
 
 def _block(task: Task | Pinned, rows: Any, used: Array, solver: Solver, layout: Layout) -> Any:
     """Run the first ``used`` tiles. The count is traced, so a short block wastes nothing."""
-    make_room()
 
     def take(i: Array | int) -> Any:
         return jax.tree.map(lambda a: a.tile(i, layout), rows, is_leaf=lambda a: type(a) is Window)
@@ -199,9 +199,8 @@ def _block(task: Task | Pinned, rows: Any, used: Array, solver: Solver, layout: 
     return jax.tree.map(lambda a: a.reshape(layout.block, *a.shape[2:]), results)
 
 
-@cache
-def _program(brief: bool, split_operations: bool) -> Callable[..., Any]:
+def _compiler_options(brief: bool, split_operations: bool) -> dict[str, Any]:
     options: dict[str, Any] = {"xla_backend_optimization_level": 0} if brief else {}
     if not split_operations:
         options["xla_disable_hlo_passes"] = "cpu-parallel-task-assigner"
-    return jax.jit(_block, static_argnames="layout", compiler_options=options)
+    return options

@@ -6,16 +6,14 @@ import sys
 import warnings
 from typing import Annotated, Any
 
-import jax
 import typer
 
 from manyfit import __version__
-from manyfit.batch.folders import cache_folder
-from manyfit.cli import bench, fit, study
+from manyfit.cli import bench, cache, fit, study
 from manyfit.report.stderr import say, stderr_optional
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for module in (study, fit, bench):
+for module in (study, fit, bench, cache):
     module.register(app)
 
 
@@ -35,13 +33,6 @@ def _program(
     """Fit a regression to millions of data sets at once."""
 
 
-def _keep_compiled_code() -> None:
-    """Compiling dominates small jobs, so the command keeps its programs in a per-user folder."""
-    if jax.config.jax_compilation_cache_dir is None:  # type: ignore[attr-defined]
-        jax.config.update("jax_compilation_cache_dir", str(cache_folder()))
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
-
-
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
     say(f"Warning: {message}")
 
@@ -54,7 +45,6 @@ def _flush_stderr() -> None:
 def main() -> None:
     """Run the command. A user's mistake is a ValueError or an OSError, and gets no traceback."""
     _flush_stderr()  # if it is closed, no file of results may be opened in its place
-    _keep_compiled_code()
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")  # a narrow locale must not lose a run

@@ -100,7 +100,7 @@ def withdrawn(value: V, refuse: Callable[..., NoReturn]) -> V:
     return result
 
 
-class _Identity:
+class Identity:
     """One object for all the trees that compute the same, with the structure of the latest.
 
     An earlier tree's functions may have come to compute something else.
@@ -110,14 +110,14 @@ class _Identity:
     code: Code
 
 
-_identities: WeakValueDictionary[Any, _Identity] = WeakValueDictionary()
+_identities: WeakValueDictionary[Any, Identity] = WeakValueDictionary()
 
 
 class Pinned(Value):
     """A tree as the argument of a compiled program, which is reused while its code is the same."""
 
     leaves: list[Any]
-    identity: _Identity = static()
+    identity: Identity = static()
 
 
 def pin(tree: T, code: Code) -> T | Pinned:
@@ -126,7 +126,7 @@ def pin(tree: T, code: Code) -> T | Pinned:
     leaves, structure = jax.tree.flatten(tree)
     ours = (each for each in _outline(structure) if not is_users(each))
     settings = (each for each in ours if isinstance(each, Hashable))
-    identity = _identities.setdefault((code, *settings), _Identity())
+    identity = _identities.setdefault((code, *settings), Identity())
     identity.structure, identity.code = structure, code
     return Pinned(leaves, identity)
 

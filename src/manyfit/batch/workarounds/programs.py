@@ -7,6 +7,7 @@ import jax
 import numpy as np
 
 _MAPS, _LIMIT = Path("/proc/self/maps"), Path("/proc/sys/vm/max_map_count")
+PROGRAMS: dict[Any, Any] = {}  # those that we hold ourselves, beside JAX's
 
 
 def make_room() -> None:
@@ -20,6 +21,7 @@ def make_room() -> None:
     except OSError:  # another system, which has no such limit
         return
     if crowded:
+        PROGRAMS.clear()
         jax.clear_caches()
 
 

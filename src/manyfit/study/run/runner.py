@@ -88,7 +88,7 @@ def run(
         store, register = MemoryStore(keep), lambda _: None
         cells = checkpoints.resume(store, cells, [inference, definition.target, keep])
     else:
-        from manyfit.study.store.files import prepare
+        from manyfit.batch.files import prepare
         from manyfit.study.store.folder import Folder
         from manyfit.study.store.manifest import Registrar, read_manifest
 

@@ -20,11 +20,11 @@ import jax
 import numpy as np
 
 from manyfit import __version__
+from manyfit.batch.files import publish
 from manyfit.batch.folders import cache_folder
 from manyfit.study.define.cells import Cell
 from manyfit.study.define.settings import describe, digest
 from manyfit.study.define.stamps import programs
-from manyfit.study.store.files import publish
 from manyfit.study.store.memory import Held, MemoryStore
 
 _SECONDS_BEFORE_FIRST = 5  # a shorter run writes nothing

@@ -14,6 +14,7 @@ from operator import add
 from pathlib import Path
 from typing import NamedTuple
 
+from manyfit.batch.files import publish
 from manyfit.study.define.cells import Cell
 from manyfit.study.define.settings import digest
 from manyfit.study.measures.performance import Chunks
@@ -21,7 +22,6 @@ from manyfit.study.measures.summary import Summary, WaldRule, summarise
 from manyfit.study.run.jobs import Done, Job
 from manyfit.study.run.replication import Replicates
 from manyfit.study.store import parquet
-from manyfit.study.store.files import publish
 
 CHECKED = 64  # replications whose estimates are kept even among summaries, to notice changed code
 KINDS = ("estimates", "summaries", "checks")

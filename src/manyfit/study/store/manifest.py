@@ -9,13 +9,13 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+from manyfit.batch.files import publish
 from manyfit.core.status import Status
 from manyfit.study.define.binding import Binder, Setup
 from manyfit.study.define.cells import Cell
 from manyfit.study.define.definition import GridPoint
 from manyfit.study.define.settings import describe, differences, digest
 from manyfit.study.store.audit import changed_code, data_checks
-from manyfit.study.store.files import publish
 from manyfit.study.store.folder import KINDS, Folder
 from manyfit.study.store.levels import redefined
 
