@@ -22,7 +22,7 @@ class Clustered(NamedTuple):
 
     covariance: Covariance
     clusters: Array  # their number
-    moments: cr2.Moments | None = None
+    moments: cr2.ContrastMoments | None = None
 
     def degrees(self, rows: Array) -> Array:
         """Of t, for each of ``rows @ coef``."""
@@ -45,7 +45,7 @@ def clustered(fitted: Fitted, cov: str) -> Clustered:
         raise Unavailable(f"cov={cov!r} needs clusters. Give clusters= to the fit.")
     equations, factor, count = fitted.equations, fitted.factor, fitted.cluster_count
 
-    def adjust(own: Equations, basis: Design, inverse: Array) -> cr2.Adjustment:
+    def adjust(own: Equations, basis: Design, inverse: Array) -> cr2.ClusterAdjustment:
         model = own.weights, own.variance, own.equal_variances
         return work.share(cr2.adjust, basis.columns, inverse, *model)
 
