@@ -4,6 +4,7 @@ Usage: python bench/estimators.py [NxP ...] [TEXT ...]. The default shape is 211
 only the estimators whose names hold it are timed. Fits use one thread, and compilation every core.
 """
 
+import os
 import re
 import sys
 import warnings
@@ -39,6 +40,8 @@ def cases():
         yield name, "gamma", getattr(mf, name)("gamma")
     for name in "Calibration", "QuasiLikelihood", "CorrectedScore", "SIMEX":
         yield name, "gamma", getattr(mf, name)("gamma", **ERROR)
+    yield "Firth", "binomial", mf.Firth("binomial")
+    yield "ElasticNet", "gamma", mf.ElasticNet("gamma", penalty=0.01)
     yield "PenalisedGLM", "gamma", mf.PenalisedGLM("gamma", k=1)
     yield "LogNormal", "gamma", mf.LogNormal()
     yield "BoxCox", "gamma", mf.BoxCox()
@@ -64,6 +67,7 @@ def per_fit(estimator, family, n, p):
 
 
 if __name__ == "__main__":
+    os.environ["MANYFIT_CACHE"] = "off"
     warnings.simplefilter("ignore", mf.FitWarning)
     shapes = [word for word in sys.argv[1:] if re.fullmatch(r"\d+x\d+", word)]
     wanted = [word for word in sys.argv[1:] if word not in shapes] or [""]
