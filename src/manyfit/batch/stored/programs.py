@@ -70,7 +70,8 @@ def _from_disk_or(compile_it: Callable[[], Any], identity: Any, device: Any) -> 
         if b"lapack_" in content:
             _load_lapack()
         try:
-            return deserialize_and_load(*pickle.loads(content), device.client, [device])
+            executable, inputs, outputs = pickle.loads(content)
+            return deserialize_and_load(executable, inputs, outputs, device.client, [device])
         except (pickle.PickleError, AttributeError, ImportError, RuntimeError):
             pass  # such as a class of the user's that this process knows by another name
     program = compile_it()
