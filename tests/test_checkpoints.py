@@ -67,7 +67,6 @@ def stop(study, after):
 
 @pytest.fixture
 def command(file, study, monkeypatch):
-    monkeypatch.setattr(cli, "_keep_compiled_code", lambda: None)
     monkeypatch.setattr(cli.study, "_study", lambda *_: study)  # its program is compiled already
 
     def command(*arguments):

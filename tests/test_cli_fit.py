@@ -20,7 +20,6 @@ FORMULA = "stack_loss ~ air_flow + water_temp + acid_conc"
 
 @pytest.fixture
 def run(tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(cli, "_keep_compiled_code", lambda: None)
 
     def run(*arguments, data=None, name="plant.csv", formula=FORMULA):
         data, path = mf.datasets.stack_loss() if data is None else data, tmp_path / name

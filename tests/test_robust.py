@@ -236,6 +236,8 @@ def test_derivatives_agree_with_finite_differences(make, setting, derivative):
     x, y, rng = sample(10, n=20)
     point = (x, y, rng.uniform(0.5, 2, len(y)), np.float64(setting))
     directions = [rng.normal(size=np.shape(part)) for part in point]
+    if make is mf.Ridge:  # a column that varies at all is no intercept, and is penalised
+        directions[0][:, 0] = 0
 
     def moved(steps):
         return [part + steps[i] * directions[i] for i, part in enumerate(point)]

@@ -96,7 +96,7 @@ found = fingerprint(f, np.ones(3, np.float32))[0].digest + source_digest(f)
 def test_built_in_estimators_are_not_taken_for_a_users_code():
     assert not holds_code(
         [
-            *(family() for family in FAMILIES.values()),
+            *(family() for family in FAMILIES.values() if family.is_built_in()),
             *LINKS.values(),
             mf.BIWLS("gamma"),
             Regression([1]),
