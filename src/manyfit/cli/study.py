@@ -7,29 +7,20 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
+from manyfit.cli import results as stored_results
+from manyfit.cli.results import Columns, Common, Format, Levels, Stored, levels_of
 from manyfit.core.text import printable
 from manyfit.report.stderr import say
 
 Name = Annotated[str, Argument(metavar="STUDY", help="A built-in study's name, or a TOML file.")]
-Stored = Annotated[Path, Argument(metavar="DIR", help="A folder written by run --out.")]
 Replications = Annotated[int | None, Option("--reps", help="Replications in each cell.")]
 Seed = Annotated[int | None, Option(help="In place of the study's own seed.")]
-Format = Annotated[str, Option(help="text, csv, markdown, latex or html.")]
-Columns = Annotated[
-    list[str] | None,
-    Option("--measure", "-m", help="A column, such as mse:slopes or bias:x1. Repeat it for more."),
-]
-Common = Annotated[
-    bool, Option("--common", help="Use only the replications in which every estimator succeeded.")
-]
-Levels = Annotated[
-    list[str] | None, Option(metavar="FACTOR=LEVEL", help="Only these cells. Repeat it for more.")
-]
 
 
 def register(app: typer.Typer) -> None:
-    for command in (run, init, plan, status, table, plot, replay):
+    for command in (run, init, plan, status, replay):
         app.command()(command)
+    stored_results.register(app)
 
 
 def _study(name: str, replications: int | None = None, seed: int | None = None) -> Any:
@@ -37,16 +28,6 @@ def _study(name: str, replications: int | None = None, seed: int | None = None) 
 
     changes = {"replications": replications, "seed": seed}
     return Study.load(name).replace(**{k: v for k, v in changes.items() if v is not None})
-
-
-def _levels(where: list[str] | None) -> dict[str, list[str]]:
-    levels: dict[str, list[str]] = {}
-    for text in where or ():
-        factor, equals, level = text.partition("=")
-        if not equals:
-            raise ValueError(f"Write --where as FACTOR=LEVEL, such as n=100, not {text!r}.")
-        levels.setdefault(factor.strip(), []).append(level.strip())
-    return levels
 
 
 def run(
@@ -138,39 +119,6 @@ def status(folder: Stored) -> None:
     raise typer.Exit(0 if finished else 1)
 
 
-def table(
-    folder: Stored,
-    measure: Columns = None,
-    format: Format = "text",
-    common: Common = False,
-    where: Levels = None,
-) -> None:
-    """Print a stored study's table."""
-    from manyfit.api.study_results import load_study
-
-    print(load_study(folder).table(measure, format, common=common, where=_levels(where)), end="")
-
-
-def plot(
-    folder: Stored,
-    out: Annotated[
-        Path | None, Option(metavar="FILE", help="A .png, .pdf or .svg; DIR/KIND.png by default.")
-    ] = None,
-    measure: Annotated[str | None, Option("--measure", "-m", help="Such as mse:slopes.")] = None,
-    kind: Annotated[str, Option(help="line, lollipop, zip, heatmap or nested.")] = "line",
-    x: Annotated[str | None, Option(help="The factor along the bottom.")] = None,
-    y: Annotated[str | None, Option(help="The factor up the side of a heat map.")] = None,
-    common: Common = False,
-    where: Levels = None,
-) -> None:
-    """Plot a measure from a stored study."""
-    from manyfit.api.study_results import load_study
-
-    out = out or folder / f"{kind}.png"
-    load_study(folder).plot(measure, kind, x=x, y=y, common=common, where=_levels(where), path=out)
-    print(printable(f"Wrote {out}"))
-
-
 def replay(
     study: Annotated[str, Argument(metavar="STUDY", help="A built-in name, a file or a folder.")],
     replication: Annotated[int, Argument(help="Its number, counting from 0.")],
@@ -187,7 +135,7 @@ def replay(
     if stored and seed is not None:
         raise ValueError(f"{study} has its own seed: leave out --seed.")
     source = load_study(study) if stored else _study(study, seed=seed)
-    found = source.replay(replication, _levels(where) if cell is None else cell)
+    found = source.replay(replication, levels_of(where) if cell is None else cell)
     if data is not None:
         with open(data, "x", encoding="utf-8", newline="") as file:
             file.write(data_table(found).render("csv"))
