@@ -23,6 +23,7 @@ from manyfit.batch.workarounds.forking import check_not_forked
 from manyfit.batch.workarounds.programs import make_room, unseen
 from manyfit.core.clusters import Clusters, cluster_workload, unwrapped
 from manyfit.core.data import Data, Fit, check_shapes
+from manyfit.core.each import refuse_each, select, varying
 from manyfit.core.indexes import index_of, shared_index
 from manyfit.core.limits import check_memory
 from manyfit.core.value import cast
@@ -66,7 +67,7 @@ def code_of(estimator: Estimator, data: Data) -> Code:
         shapes["clusters"] = data.clusters.replace(codes=jax.ShapeDtypeStruct((n,), jnp.int32))
     return identify(
         lambda estimator, one: _rehearse(estimator, Workspace(Data(**one), Solver())),
-        cast(estimator, dtype),
+        cast(select(estimator, 0), dtype),
         shapes,
     )
 
@@ -74,6 +75,8 @@ def code_of(estimator: Estimator, data: Data) -> Code:
 def traceable(estimator: Estimator, data: Data) -> tuple[Estimator, Data]:
     """Check one data set and its estimator, and give all their numbers the data's precision."""
     check_not_forked()
+    if varying(estimator):
+        refuse_each()
     shared_index(index_of(data.x), per_row(estimator, data), "x")
     check_memory("The design", 8 * math.prod(getattr(data.x, "shape", ())))
     clusters = None if data.clusters is None else Clusters.of(data.clusters)

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -11,9 +12,19 @@ from manyfit.batch.engine import Task, map_rows
 from manyfit.core.checks import check_choice, check_count
 from manyfit.core.clusters import cluster_workload
 from manyfit.core.data import Data, Fit
+from manyfit.core.each import (
+    Each,
+    attached,
+    detached,
+    named_settings,
+    restored,
+    select,
+    telling_rows,
+)
 from manyfit.core.limits import MOST_THREADS
 from manyfit.core.value import cast
 from manyfit.estimators.contract import Estimator
+from manyfit.estimators.settings import within
 from manyfit.solve.design import keeps_products
 from manyfit.solve.passes import Solver
 from manyfit.solve.workspace import Workspace
@@ -24,8 +35,10 @@ class _FitTask(Task):
     shared: dict[str, Any]
     with_weights: bool
 
-    def __call__(self, row: dict[str, Any], solver: Solver) -> tuple[Fit, Array]:
-        fit = self.estimator.run(Workspace(Data(**self.shared, **row), solver))
+    def __call__(self, row: Any, solver: Solver) -> tuple[Fit, Array]:
+        data, settings = row
+        work = Workspace(Data(**self.shared, **data), solver)
+        fit = attached(self.estimator, settings).run(work)
         return (fit if self.with_weights else fit.replace(weights=None)), fit.status
 
 
@@ -41,12 +54,38 @@ def check_options(
 
 def ready(estimator: Estimator, data: Data) -> tuple[Estimator, Data]:
     """Check an estimator against checked data, and hand its per-row settings to the data."""
-    estimator.check(*data.x.shape[-2:])
-    count = batch_size(data)
-    estimator, data = estimator.prepare(data)
+    if settings := list(named_settings(estimator)):
+        data = _with_a_data_set_each(settings, data)
+        _check_each(estimator, data)
+    one, count = select(estimator, 0), batch_size(data)
+    one.check(*data.x.shape[-2:])
+    one, data = one.prepare(data)
     if data.groups is not None and data.groups.ndim == 2 and count not in (None, len(data.groups)):
         raise ValueError(f"groups has labels for {len(data.groups)} data sets, not {count}.")
-    return estimator, data
+    return restored(one, estimator), data
+
+
+def _with_a_data_set_each(settings: list[tuple[str, np.ndarray]], data: Data) -> Data:
+    """A lone data set is shared by all the values."""
+    if (count := batch_size(data)) is None:
+        count = len(settings[0][1])
+        xp = np if isinstance(data.y, np.ndarray) else jnp
+        data = data.replace(y=xp.broadcast_to(data.y, (count, len(data.y))))
+    for name, values in settings:
+        if len(values) != count:
+            raise ValueError(
+                f"{name} has values for {len(values):,} data sets, but there are {count:,}. "
+                "Give each one value for every data set."
+            )
+    return data
+
+
+def _check_each(estimator: Estimator, data: Data) -> None:
+    if isinstance(getattr(estimator, "groups", None), Each):
+        raise ValueError("groups needs no each. Give it labels of shape (R, n).")
+    for row in telling_rows(estimator):
+        with within(f"Data set {row}"):
+            select(estimator, row).check(*data.x.shape[-2:])
 
 
 def fit_batch(
@@ -59,13 +98,14 @@ def fit_batch(
 ) -> Fit:
     """A ``Fit`` with a row per data set. ``options`` go to ``map_rows``."""
     n, p = data.x.shape[-2:]
-    check_room(estimator, n, p, data.clusters)
+    one, (common, settings) = select(estimator, 0), detached(estimator)
+    check_room(one, n, p, data.clusters)
     shared, rows = split(data)
     copied = 0 if "x" in shared and keeps_products(n, p) else n * p
     return map_rows(
-        _FitTask(cast(estimator, np.float64), shared, with_weights),
-        rows,
-        row_numbers=estimator.workload(n, p) + p * p + copied + cluster_workload(data.clusters, p),
+        _FitTask(cast(common, np.float64), shared, with_weights),
+        (rows, settings),
+        row_numbers=one.workload(n, p) + p * p + copied + cluster_workload(data.clusters, p),
         shared_design="x" in shared,
         code=code_of(estimator, data),
         select=None if with_cov else lambda fit: fit.replace(cov=None),

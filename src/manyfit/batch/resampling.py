@@ -12,6 +12,7 @@ from manyfit.batch.engine import Task, code_in, map_rows
 from manyfit.batch.statistics import data_set_key, seed_words
 from manyfit.batch.transfer import Numbers
 from manyfit.core.data import Data, Fit
+from manyfit.core.each import select
 from manyfit.core.limits import check_memory
 from manyfit.core.status import first
 from manyfit.core.value import cast
@@ -43,7 +44,7 @@ def _tasks(
     resampling: Resampling, estimator: Estimator, data: Data, fit: Fit, seed: int
 ) -> Callable[[int], Task]:
     """The task of each data set, by its number."""
-    estimator, words, (shared, rows) = cast(estimator, np.float64), seed_words(seed), split(data)
+    words, (shared, rows) = seed_words(seed), split(data)
     fit = jax.tree.map(np.asarray, fit.replace(cov=None, weights=None))
 
     def task(i: int) -> Task:
@@ -51,7 +52,8 @@ def _tasks(
             return Numbers(part.array[i]) if isinstance(part, Numbers) else part[i]
 
         own_rows, own_fit = jax.tree.map(own, (rows, fit))
-        return _ResampleTask(estimator, resampling, words, np.uint32(i), shared | own_rows, own_fit)
+        one = cast(select(estimator, i), np.float64)
+        return _ResampleTask(one, resampling, words, np.uint32(i), shared | own_rows, own_fit)
 
     return task
 
@@ -72,12 +74,12 @@ def map_resamples(
     threads: int | None,
 ) -> tuple[np.ndarray, np.ndarray]:
     """The values and status for each data set and each resample in ``numbers``."""
+    task, estimator = _tasks(resampling, estimator, data, fit, seed), select(estimator, 0)
     n, p = resampling.scheme.rows(estimator, data), data.x.shape[-1]
     count = len(fit.coef) * len(numbers)
     check_memory(f"Keeping {count:,} resamples", 2 * 8 * count)  # they are stacked from parts
     shared_design = resampling.scheme.shares_design(estimator)
     copied = n if shared_design and keeps_products(n, p) else n * p
-    task = _tasks(resampling, estimator, data, fit, seed)
     resamples = np.arange(numbers.start, numbers.stop, dtype=np.uint32)
     options: dict[str, Any] = {
         "row_numbers": estimator.workload(n, p) + p * p + copied,

@@ -12,6 +12,7 @@ from manyfit.batch.engine import Task, map_rows
 from manyfit.core.checks import check_count
 from manyfit.core.clusters import cluster_workload
 from manyfit.core.data import Data, Fit
+from manyfit.core.each import attached, detached, select
 from manyfit.core.value import cast, static
 from manyfit.estimators.contract import Estimator
 from manyfit.estimators.fitted import Fitted
@@ -38,9 +39,10 @@ class _StatisticTask(Task):
     settings: tuple[tuple[str, Any], ...] = static()
 
     def __call__(self, row: Any, solver: Solver) -> tuple[Any, Array]:
-        number, data, fit, arrays = row
+        number, data, fit, arrays, settings = row
         work = Workspace(Data(**self.data, **data), solver)
-        fitted = Fitted(self.estimator, work, fit, data_set_key(self.seed, number))
+        estimator = attached(self.estimator, settings)
+        fitted = Fitted(estimator, work, fit, data_set_key(self.seed, number))
         values = self.statistic(fitted, **dict(self.settings), **self.arrays, **arrays)
         return values, fitted.status
 
@@ -66,11 +68,12 @@ def map_statistic(
     shared, rows = split(data)
     arrays = {k: v for k, v in arguments.items() if isinstance(v, float | np.ndarray | jax.Array)}
     settings = tuple((name, value) for name, value in arguments.items() if name not in arrays)
-    estimator, options["dtype"] = cast(estimator, np.float64), np.float64
+    common, own = detached(estimator)
+    common, options["dtype"] = cast(common, np.float64), np.float64
     return map_rows(
-        _StatisticTask(statistic, estimator, shared, arrays, seed_words(seed), settings),
-        (np.arange(len(fit.coef), dtype=np.uint32), rows, fit, batched),
-        row_numbers=estimator.workload(n, p)
+        _StatisticTask(statistic, common, shared, arrays, seed_words(seed), settings),
+        (np.arange(len(fit.coef), dtype=np.uint32), rows, fit, batched, own),
+        row_numbers=select(estimator, 0).workload(n, p)
         + n * p
         + p * p
         + more_numbers

@@ -8,6 +8,8 @@ from typing import Any, TypeVar
 import jax
 import numpy as np
 
+from manyfit.core.each import Each
+
 T = TypeVar("T")
 
 
@@ -40,9 +42,13 @@ def check_number(
     zero: bool = False,
     infinite: bool = False,
 ) -> None:
-    """Require a positive number or one of ``words``. A traced value cannot be checked."""
+    """Require a positive number or one of ``words``.
+
+    A traced value cannot be checked, and those of an ``Each`` are checked one at a time.
+    """
     words = list(words)
-    if isinstance(value, jax.core.Tracer) or (isinstance(value, str | None) and value in words):
+    unchecked = isinstance(value, jax.core.Tracer | Each)
+    if unchecked or (isinstance(value, str | None) and value in words):
         return
     number = np.asarray(value)
     scalar = number.ndim == 0 and number.dtype.kind in "iuf"

@@ -11,6 +11,7 @@ import jax
 import numpy as np
 
 from manyfit.core.checks import check_choice, choose
+from manyfit.core.each import Each, refuse_each
 from manyfit.core.text import printable
 from manyfit.core.value import Value
 from manyfit.families.base import FAMILIES, Family
@@ -97,6 +98,8 @@ def hashable(value: Any) -> Any:
 
 def numeric(value: Any) -> Any:
     """A list of numbers as one array, so that it is one argument of the compiled program."""
+    if isinstance(value, Each):
+        refuse_each()
     if isinstance(value, str):
         return {"inf": math.inf, "-inf": -math.inf}.get(value, value)
     if isinstance(value, np.generic):

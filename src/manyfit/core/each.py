@@ -1,0 +1,134 @@
+"""Settings that have a value for each data set of a batch."""
+
+import copy
+import dataclasses
+from collections.abc import Callable, Iterator
+from typing import Any, NoReturn, TypeVar
+
+import jax
+import numpy as np
+
+from manyfit.core.value import Value
+
+T = TypeVar("T")
+
+
+class Each(Value):
+    """What ``each`` returns. The data sets lie along the first axis of ``values``."""
+
+    values: Any
+
+    def __repr__(self) -> str:
+        count = "" if self.values is None else f"<{len(self.values):,} values>"
+        return f"each({count})"
+
+
+def each(values: Any) -> Any:
+    """Give a numeric setting a value for each data set: ``Ridge(k=each([0.1, 1, 10]))``.
+
+    The first axis of ``values`` runs over the data sets of the batch, in order. With one data set,
+    that one is fitted once for each value. New values compile nothing.
+    """
+    if isinstance(values, jax.core.Tracer):
+        refuse_each()
+    if np.ma.is_masked(values):
+        raise ValueError("each has a masked value. Give every data set a number.")
+    try:
+        array = np.array(values)
+    except ValueError:
+        raise ValueError("The values given to each must all have the same shape.") from None
+    if array.dtype.kind not in "iuf":
+        raise ValueError(
+            f"each takes numbers, not values of type {array.dtype}. A setting that is a word, True "
+            "or False chooses the program, so fit its data sets apart."
+        )
+    if not array.ndim or not array.size:
+        raise ValueError(f"each takes a value for each data set, as a list, not {values!r}.")
+    array.flags.writeable = False
+    return Each(array)
+
+
+def refuse_each() -> NoReturn:
+    raise ValueError(
+        "each is for a batch given to manyfit.fit. In a study, make the setting a factor of the "
+        "grid. Under jit or vmap, give the estimator a traced number."
+    )
+
+
+def _is_each(item: Any) -> bool:
+    return isinstance(item, Each)
+
+
+def _map(change: Callable[[Each], Any], tree: T) -> T:
+    return jax.tree.map(lambda x: change(x) if _is_each(x) else x, tree, is_leaf=_is_each)
+
+
+def varying(tree: Any) -> list[np.ndarray]:
+    """The values of every ``Each`` in a tree."""
+    return [leaf.values for leaf in jax.tree.leaves(tree, is_leaf=_is_each) if _is_each(leaf)]
+
+
+def select(tree: T, index: Any) -> T:
+    """The settings of some data sets. A single position gives plain numbers."""
+
+    def chosen(setting: Each) -> Any:
+        values = setting.values[index]
+        if values.ndim == setting.values.ndim:
+            return Each(values)
+        return values if values.ndim else values.item()
+
+    return _map(chosen, tree) if varying(tree) else tree
+
+
+def detached(tree: T) -> tuple[T, list[np.ndarray]]:
+    """What the data sets share, and the values that ``attached`` puts back a row at a time."""
+    values = [np.asarray(array, np.float64) for array in varying(tree)]
+    return (_map(lambda _: Each(None), tree) if values else tree), values
+
+
+def attached(tree: T, values: list[Any]) -> T:
+    remaining = iter(values)
+    return _map(lambda _: next(remaining), tree) if values else tree
+
+
+def named_settings(value: Any, name: str = "") -> Iterator[tuple[str, np.ndarray]]:
+    """Each varying setting by name. One that fixes a shape is refused."""
+    if _is_each(value):
+        yield name, value.values
+    elif isinstance(value, Value):
+        for field in dataclasses.fields(value):  # type: ignore[arg-type]
+            for found in named_settings(getattr(value, field.name), field.name):
+                if "static" in field.metadata:
+                    raise ValueError(
+                        f"{field.name} is fixed when the program is compiled, so it cannot differ "
+                        "between data sets. Fit those with each value apart."
+                    )
+                yield found
+    elif isinstance(value, list | tuple | dict):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from named_settings(item, name)
+
+
+def telling_rows(tree: Any) -> list[int]:
+    """The data sets whose settings are valid only if all are.
+
+    A number's valid values are an interval, so its extremes tell, and NaN is found as one. Arrays
+    have no such order.
+    """
+    arrays = varying(tree)
+    rows = {int(extreme(a)) for a in arrays if a.ndim == 1 for extreme in (np.argmin, np.argmax)}
+    for array in (a for a in arrays if a.ndim > 1):
+        rows.update(np.unique(array, axis=0, return_index=True)[1].tolist())
+    return sorted(rows)
+
+
+def restored(one: T, batch: T) -> T:
+    """``one``, made from a data set's settings, with the batch's varying settings back in it."""
+    if not varying(batch):
+        return one
+    if _is_each(batch) or not isinstance(batch, Value):
+        return batch
+    result = copy.copy(one)
+    for name, item in vars(batch).items():
+        vars(result)[name] = restored(getattr(one, name), item)
+    return result

@@ -1,0 +1,87 @@
+"""Settings with a value for each data set."""
+
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import statsmodels.api as sm
+
+import manyfit as mf
+from manyfit.core.each import select
+from manyfit.families.negative_binomial import NegativeBinomial
+
+RNG = np.random.default_rng(0)
+X = np.column_stack([np.ones(40), RNG.normal(size=(40, 2))])
+THETAS = np.array([0.5, 2.0, 30.0])
+COUNTS = RNG.negative_binomial(2, 0.3, size=(3, 40))
+
+
+def negative_binomial(theta):
+    return mf.IWLS("negative_binomial", theta=theta)
+
+
+@pytest.mark.parametrize("nested", [False, True])
+def test_each_theta_gives_the_fit_and_likelihood_of_statsmodels(nested):
+    thetas = mf.each(THETAS)
+    estimator = mf.IWLS(NegativeBinomial(thetas)) if nested else negative_binomial(thetas)
+    fit = mf.fit(estimator, X, COUNTS)
+    for i, theta in enumerate(THETAS):
+        family = sm.families.NegativeBinomial(alpha=1 / theta)
+        expected = sm.GLM(COUNTS[i], X, family).fit(tol=1e-13)
+        np.testing.assert_allclose(fit.coef[i], expected.params, atol=1e-6)
+        np.testing.assert_allclose(fit.se[i], expected.bse, rtol=1e-6)
+        if not nested:
+            np.testing.assert_allclose(fit.loglik[i], expected.llf, rtol=1e-10)
+
+
+def test_one_data_set_is_fitted_at_each_value_and_resampled_with_it():
+    ks, y = [0.0, 3.0, 50.0], COUNTS[0]
+    fit = mf.fit(mf.Ridge(k=mf.each(ks)), X, y)
+    draws = mf.bootstrap(fit, resamples=20).draws
+    same = mf.fit(mf.Ridge(k=ks[2]), X, np.tile(y, (3, 1)))
+    np.testing.assert_allclose(fit.coef[0], np.linalg.lstsq(X, y)[0], rtol=1e-10)
+    np.testing.assert_allclose(fit.coef[2], same.coef[2], rtol=1e-10)
+    np.testing.assert_allclose(draws[2], mf.bootstrap(same, resamples=20).draws[2], rtol=1e-10)
+
+
+def test_a_users_estimator_gets_each_data_sets_own_vector():
+    class Shifted(mf.Estimator):
+        shift: object
+
+        def solve(self, work):
+            return mf.Fit(work.regress(work.rows.y) + self.shift, se=jnp.ones(3))
+
+    shifts = np.arange(9.0).reshape(3, 3)
+    fit = mf.fit(Shifted(mf.each(shifts)), X, COUNTS)
+    np.testing.assert_allclose(fit.coef, np.linalg.lstsq(X, COUNTS.T)[0].T + shifts, rtol=1e-9)
+
+
+def test_selecting_data_sets_selects_their_settings():
+    estimator = negative_binomial(mf.each(THETAS))
+    assert select(estimator, -1) == negative_binomial(30.0)
+    assert select(estimator, np.array([2, 0])).theta.values.tolist() == [30.0, 0.5]
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: negative_binomial(mf.each([1, 2])), "theta has values for 2 data sets.* are 3"),
+        (lambda: negative_binomial(mf.each([1, -2, 3])), "Data set 1: theta must be a positive"),
+        (lambda: negative_binomial(mf.each([1, 2, np.nan])), "Data set 2: theta must be"),
+        (lambda: mf.IWLS("tweedie", power=mf.each([1.2, 2.5, 1.3])), "Data set 1: power must"),
+        (lambda: mf.BestSubset("poisson", size=mf.each([1, 1, 2])), "size is fixed when"),
+        (lambda: mf.BIWLS("gamma", groups=mf.each(COUNTS)), "groups needs no each"),
+        (lambda: mf.Ridge(k=mf.each(["gcv"] * 3)), "each takes numbers"),
+        (lambda: mf.Ridge(k=mf.each(1.0)), "a value for each data set"),
+    ],
+)
+def test_a_mistake_is_named(make, message):
+    with pytest.raises(ValueError, match=message):
+        mf.fit(make(), X, COUNTS)
+
+
+def test_each_is_refused_where_there_is_no_batch():
+    estimator = mf.Ridge(k=mf.each([1.0]))
+    with pytest.raises(ValueError, match="each is for a batch"):
+        estimator.fit(mf.Data(X, COUNTS[0]))
+    with pytest.raises(ValueError, match="each is for a batch"):
+        mf.Study(lambda key: (X, X[:, 1], jnp.zeros(3)), {"ridge": estimator}).run()
