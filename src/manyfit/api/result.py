@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from manyfit.api.diagnostics import Diagnostics
+from manyfit.api.indexing import Indexing
 from manyfit.core.checks import check_choice, check_level
 from manyfit.core.status import Status
 from manyfit.inference.covariance import named
@@ -24,7 +25,7 @@ class FitWarning(UserWarning):
     """Some data sets have no fit. ``Result.status`` says which, and why."""
 
 
-class Result(Diagnostics):
+class Result(Diagnostics, Indexing):
     """Estimates with a row per data set, or without that axis if one data set was given.
 
     What is particular to the estimator, such as ``prior_df``, is in ``extra`` and can be read as

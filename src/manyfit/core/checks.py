@@ -96,6 +96,11 @@ def check_count(
 def check_level(level: Any) -> float:
     if not (isinstance(level, Real) and 0 < float(level) < 1):
         raise ValueError(f"level must lie between 0 and 1, such as 0.95, not {level!r}.")
+    if float(level) < 0.5:  # an error rate, as statsmodels takes
+        raise ValueError(
+            f"level is an interval's coverage, not its error rate, and must be at least 0.5. "
+            f"For alpha = {float(level):g}, write level={1 - float(level):g}."
+        )
     return float(level)
 
 

@@ -2,6 +2,8 @@
 
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
+from manyfit.core.habits import OF_A_FIT, spelling
+
 A = TypeVar("A")
 
 
@@ -46,4 +48,5 @@ class Extras(Generic[A]):
             try:
                 return self.__dict__["extra"][name]
             except KeyError:
-                raise AttributeError(f"this fit has no {name!r}") from None
+                hint = spelling(name, OF_A_FIT)
+                raise AttributeError(f"This fit has no {name!r}.{hint}") from None

@@ -33,6 +33,23 @@ def index_of(table: Any) -> Any:
     return next(iter(axes_of(table)), None)
 
 
+def column_names(table: Any) -> tuple[str, ...] | None:
+    """Those of a pandas or Polars frame or an Arrow table, if they tell its columns apart."""
+    if axes := axes_of(table):
+        names = axes[-1]  # a series is one row
+    else:
+        names = getattr(table, "column_names", getattr(table, "columns", None))
+    if names is None:
+        return None
+    names = tuple(map(str, names if isinstance(names, list) else names.tolist()))
+    return names if len(set(names)) == len(names) else None
+
+
+def is_numbered(names: tuple[str, ...]) -> bool:
+    """Whether they are the 0, 1, 2 and so on of a frame that was given no names."""
+    return names == tuple(map(str, range(len(names))))
+
+
 def check_column_order(fitted: Any, new: Any) -> None:
     """``fitted`` is the columns of X, or None. ``new`` is a design to predict at, or one row."""
     axes = [] if fitted is None else axes_of(new)
