@@ -9,6 +9,7 @@ from manyfit.batch.transfer import Numbers
 from manyfit.core.clusters import Clusters
 from manyfit.core.data import Data
 from manyfit.core.limits import check_memory
+from manyfit.core.sparse import SparseMatrix, compact, is_scipy_sparse, numbers_in
 
 _PER_ROW = ("y", "weights", "offset", "groups", "clusters")
 
@@ -22,6 +23,8 @@ def as_numbers(name: str, value: Any, keep_on_device: bool = False) -> Any:
     if isinstance(value, jax.Array) and value.dtype.kind != "c":
         on_host = all(device.platform == "cpu" for device in value.devices())
         return np.asarray(value) if on_host and not keep_on_device else value
+    if is_scipy_sparse(value):
+        raise ValueError(f"{name} cannot be a sparse matrix. Give {name}.toarray().")
     if isinstance(value, np.ma.MaskedArray):
         value = np.ma.filled(value.astype(np.float64), np.nan)
     try:
@@ -39,7 +42,7 @@ def checked(
     x: Any, y: Any, weights: Any, offset: Any, keep_on_device: bool = False, clusters: Any = None
 ) -> Data:
     """The arrays as given, each with or without a leading batch axis."""
-    x = as_numbers("X", x, keep_on_device)
+    x = _sparse_design(x) if is_scipy_sparse(x) else as_numbers("X", x, keep_on_device)
     if x.ndim not in (2, 3) or x.shape[-1] == 0:
         raise ValueError(
             f"X must have shape (n, p) or (R, n, p), not {x.shape}. "
@@ -68,12 +71,21 @@ def checked(
         raise ValueError(f"{next(iter(sizes))} holds no data sets.")
     count = max(sizes.values(), default=1)
     check_memory(f"Keeping the estimates of {count:,} data sets", 8 * count * (2 * x.shape[-1] + 4))
-    check_memory(f"A design of {n:,} rows and {x.shape[-1]:,} columns", 8 * n * x.shape[-1])
+    check_memory(f"A design of {n:,} rows and {x.shape[-1]:,} columns", 8 * numbers_in(x))
     if "weights" in parts:
         _check_weights(parts["weights"])
     if "clusters" in parts:
         parts["clusters"].check_several()
     return Data(x, **parts)
+
+
+def _sparse_design(x: Any) -> Any:
+    if x.ndim != 2 or x.dtype.kind not in "biuf":
+        raise ValueError(
+            "A sparse X must have shape (n, p) and hold real numbers, "
+            f"not shape {x.shape} and values of type {x.dtype}."
+        )
+    return compact(x)
 
 
 def _check_weights(weights: Any) -> None:
@@ -104,7 +116,9 @@ def split(data: Data) -> tuple[dict[str, Any], dict[str, Any]]:
     shared: dict[str, Any] = {}
     rows: dict[str, Any] = {}
     for name, part in vars(data).items():
-        if part is not None:
+        if isinstance(part, SparseMatrix):
+            shared[name] = part
+        elif part is not None:
             side = rows if alone or _is_batched(name, part) else shared
             part = part[None] if alone else part
             side[name] = part if name in ("groups", "clusters") else Numbers(part)

@@ -26,6 +26,7 @@ from manyfit.core.data import Data, Fit, check_shapes
 from manyfit.core.each import refuse_each, select, varying
 from manyfit.core.indexes import index_of, shared_index
 from manyfit.core.limits import check_memory
+from manyfit.core.sparse import is_scipy_sparse
 from manyfit.core.value import cast
 from manyfit.estimators.contract import Estimator
 from manyfit.solve.passes import Solver, in_careful_pass, in_passes
@@ -79,6 +80,7 @@ def traceable(estimator: Estimator, data: Data) -> tuple[Estimator, Data]:
         refuse_each()
     shared_index(index_of(data.x), per_row(estimator, data), "x")
     check_memory("The design", 8 * math.prod(getattr(data.x, "shape", ())))
+    data = data.replace(x=data.x.toarray()) if is_scipy_sparse(data.x) else data
     clusters = None if data.clusters is None else Clusters.of(data.clusters)
     parts = vars(data.replace(clusters=None)).values()
     data = Data(*(None if part is None else jnp.asarray(unseen(part)) for part in parts))
@@ -102,9 +104,14 @@ def per_row(estimator: Estimator, data: Data) -> dict[str, Any]:
     return parts | {"groups": groups, "clusters": unwrapped(data.clusters)[0]}
 
 
-def check_room(estimator: Estimator, n: int, p: int, clusters: Clusters | None = None) -> None:
-    """A fit holds its design, a weighted copy, and square matrices unless the design is wide."""
-    numbers = 2 * n * p + 3 * p * min(n, p) + estimator.workload(n, p)
+def check_room(
+    estimator: Estimator, n: int, p: int, clusters: Clusters | None = None, held: int | None = None
+) -> None:
+    """A fit holds its design, a weighted copy, and square matrices unless the design is wide.
+
+    ``held`` is the size of a sparse design.
+    """
+    numbers = 2 * (held or n * p) + 3 * p * min(n, p) + estimator.workload(n, p)
     check_memory(f"A fit to {n:,} rows and {p:,} columns", 8 * numbers)
     if clusters is not None:
         what = f"Clustering {p:,} coefficients' errors in up to {clusters.slots:,} clusters"

@@ -9,6 +9,7 @@ from jax import Array
 from manyfit.batch.arrays import batch_size, split
 from manyfit.batch.direct import check_room, code_of
 from manyfit.batch.engine import Task, map_rows
+from manyfit.batch.transfer import Numbers
 from manyfit.core.checks import check_choice, check_count
 from manyfit.core.clusters import cluster_workload
 from manyfit.core.data import Data, Fit
@@ -22,6 +23,7 @@ from manyfit.core.each import (
     telling_rows,
 )
 from manyfit.core.limits import MOST_THREADS
+from manyfit.core.sparse import SparseMatrix, numbers_in
 from manyfit.core.value import cast
 from manyfit.estimators.contract import Estimator
 from manyfit.estimators.settings import within
@@ -59,6 +61,9 @@ def ready(estimator: Estimator, data: Data) -> tuple[Estimator, Data]:
         _check_each(estimator, data)
     one, count = select(estimator, 0), batch_size(data)
     one.check(*data.x.shape[-2:])
+    if isinstance(data.x, SparseMatrix) and not (one.takes_sparse and data.clusters is None):
+        check_room(one, *data.x.shape, data.clusters)
+        data = data.replace(x=np.asarray(data.x))
     one, data = one.prepare(data)
     if data.groups is not None and data.groups.ndim == 2 and count not in (None, len(data.groups)):
         raise ValueError(f"groups has labels for {len(data.groups)} data sets, not {count}.")
@@ -99,14 +104,15 @@ def fit_batch(
     """A ``Fit`` with a row per data set. ``options`` go to ``map_rows``."""
     n, p = data.x.shape[-2:]
     one, (common, settings) = select(estimator, 0), detached(estimator)
-    check_room(one, n, p, data.clusters)
+    check_room(one, n, p, data.clusters, numbers_in(data.x))
     shared, rows = split(data)
-    copied = 0 if "x" in shared and keeps_products(n, p) else n * p
+    shared_design = isinstance(shared.get("x"), Numbers)  # a sparse one gains nothing by width
+    copied = 0 if shared_design and keeps_products(n, p) else numbers_in(data.x)
     return map_rows(
         _FitTask(cast(common, np.float64), shared, with_weights),
         (rows, settings),
         row_numbers=one.workload(n, p) + p * p + copied + cluster_workload(data.clusters, p),
-        shared_design="x" in shared,
+        shared_design=shared_design,
         code=code_of(estimator, data),
         select=None if with_cov else lambda fit: fit.replace(cov=None),
         **options,

@@ -14,6 +14,7 @@ from manyfit.batch.transfer import Numbers
 from manyfit.core.data import Data, Fit
 from manyfit.core.each import select
 from manyfit.core.limits import check_memory
+from manyfit.core.sparse import SparseMatrix
 from manyfit.core.status import first
 from manyfit.core.value import cast
 from manyfit.estimators.contract import Estimator
@@ -44,6 +45,8 @@ def _tasks(
     resampling: Resampling, estimator: Estimator, data: Data, fit: Fit, seed: int
 ) -> Callable[[int], Task]:
     """The task of each data set, by its number."""
+    if isinstance(data.x, SparseMatrix):  # resamples gather and permute whole rows and columns
+        data = data.replace(x=np.asarray(data.x))
     words, (shared, rows) = seed_words(seed), split(data)
     fit = jax.tree.map(np.asarray, fit.replace(cov=None, weights=None))
 

@@ -9,10 +9,12 @@ from jax import Array
 
 from manyfit.batch.arrays import split
 from manyfit.batch.engine import Task, map_rows
+from manyfit.batch.transfer import Numbers
 from manyfit.core.checks import check_count
 from manyfit.core.clusters import cluster_workload
 from manyfit.core.data import Data, Fit
 from manyfit.core.each import attached, detached, select
+from manyfit.core.sparse import numbers_in
 from manyfit.core.value import cast, static
 from manyfit.estimators.contract import Estimator
 from manyfit.estimators.fitted import Fitted
@@ -74,10 +76,10 @@ def map_statistic(
         _StatisticTask(statistic, common, shared, arrays, seed_words(seed), settings),
         (np.arange(len(fit.coef), dtype=np.uint32), rows, fit, batched, own),
         row_numbers=select(estimator, 0).workload(n, p)
-        + n * p
+        + numbers_in(data.x)
         + p * p
         + more_numbers
         + cluster_workload(data.clusters, p),
-        shared_design="x" in shared and not more_numbers,
+        shared_design=isinstance(shared.get("x"), Numbers) and not more_numbers,
         **options,
     )

@@ -83,6 +83,8 @@ class Estimator(Registered, abstract=True):
             # These promise something about one ``solve``, so another must promise it again.
             if "paddable" not in vars(cls):
                 cls.paddable = False  # type: ignore[assignment, method-assign]
+            if "takes_sparse" not in vars(cls):
+                cls.takes_sparse = False  # type: ignore[assignment, method-assign]
             if "maximises_likelihood" not in vars(cls):
                 cls.maximises_likelihood = False  # type: ignore[assignment, method-assign]
             if "objective" not in vars(cls):
@@ -135,6 +137,11 @@ class Estimator(Registered, abstract=True):
     @property
     def paddable(self) -> bool:
         """Whether further rows of weight zero change nothing, so that sizes can share a program."""
+        return False
+
+    @property
+    def takes_sparse(self) -> bool:
+        """Whether it reads X only through ``work.design``'s methods, so that X can stay sparse."""
         return False
 
     @property

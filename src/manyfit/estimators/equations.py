@@ -103,7 +103,7 @@ class Equations(NamedTuple):
         return jnp.where(definite, bread, factor.basis_inverse), own
 
     def _scores(self, basis: Design, inverse: Array, power: float) -> Array:
-        leverage = self.weights * jnp.sum(dot(inverse, basis.columns) * basis.columns, axis=0)
+        leverage = self.weights * basis.quadratic(inverse)
         if self.residual_sd is None:
             return _enlarged(self.score, leverage, power)
         alone = jnp.isnan(slack(leverage))

@@ -250,8 +250,8 @@ class Fitted:
     def intercept(self) -> tuple[Array, Array]:
         """Whether X spans the constant, as a full set of dummies does, and with what weights."""
         work, column = self.work, self.work.intercept.column
-        explicit, direction = column.any(), column.astype(work.x.dtype)
-        if len(work.x) < len(direction):
+        explicit, direction = column.any(), column.astype(work.design.dtype)
+        if work.design.shape[0] < len(direction):
             return explicit, direction
         implied = work.intercept.level
         self.doubt(jnp.where(explicit, Status.OK, work.factor.status))

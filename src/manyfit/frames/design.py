@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from manyfit.core.limits import check_memory
+from manyfit.core.sparse import SparseMatrix, check_dense, packed
+from manyfit.frames.coded import CodedBlock, coded_blocks, coded_rows
 from manyfit.frames.dtypes import conformed
 from manyfit.frames.rows import KeptRows, Key
 from manyfit.frames.sources import Source, as_source
@@ -26,35 +27,56 @@ class DesignColumn(NamedTuple):
     name: str
     multiplier: float
     parts: list[tuple[int, int, np.ndarray | None]]
+    term: tuple[int, ...]  # the variables of the formula's term that it belongs to
 
 
 def design_columns(
-    terms: dict[tuple[int, ...], float], variables: list[Variable], rows: int
+    terms: dict[tuple[int, ...], float], variables: list[Variable]
 ) -> list[DesignColumn]:
-    """``rows`` is the most that one fit has. The size is checked before anything is made."""
+    """Their number is checked before any is made."""
     spans = full_rank(list(terms), [variable.spans_intercept for variable in variables])
-    products = [(m, p) for m, span in zip(terms.values(), spans, strict=True) for p in span]
+    products = [(term, p) for term, span in zip(terms, spans, strict=True) for p in span]
     width = sum(math.prod(variables[i].width(less) for i, less in p) for _, p in products)
     check_width(width)
-    _check_design(rows, width, _COPIES)
     used = dict.fromkeys(factor for _, product in products for factor in product)
     codings = {(i, less): [(i, *part) for part in variables[i].coding(less)] for i, less in used}
     columns: list[DesignColumn] = []
-    for multiplier, product in products:
+    for term, product in products:
         # The first factor varies fastest, as in R.
         for chosen in itertools.product(*(codings[factor] for factor in product[::-1])):
             name = ":".join(name for _, name, _, _ in chosen[::-1]) or "Intercept"
-            columns.append(
-                DesignColumn(name, multiplier, [(i, k, table) for i, _, k, table in chosen])
-            )
+            parts = [(i, k, table) for i, _, k, table in chosen]
+            columns.append(DesignColumn(name, terms[term], parts, term))
     for name, count in Counter(column.name for column in columns).most_common(1):
         if count > 1:
             raise ValueError(f"{count} coefficients would be named {name!r}. Rename a column.")
     return columns
 
 
-def _check_design(rows: int, width: int, copies: int) -> None:
-    check_memory(f"A design of {rows:,} rows and {width:,} columns", 8 * copies * rows * width)
+def _dense(
+    columns: list[DesignColumn], values: list[list[np.ndarray]], rows: np.ndarray | range, x: Any
+) -> None:
+    """Write the columns into ``x``."""
+    step = max(_BLOCK_NUMBERS // max(len(columns), 1), 2048)
+    with np.errstate(all="ignore"):
+        for begin in range(0, len(rows), step):
+            part = rows[begin : begin + step]
+            chosen = slice(part.start, part.stop) if isinstance(part, range) else part
+            taken = [[array[chosen] for array in arrays] for arrays in values]
+            for j, column in enumerate(columns):
+                product: Any = column.multiplier
+                for i, k, table in column.parts:
+                    product = product * (taken[i][k] if table is None else table[taken[i][k]])
+                x[begin : begin + step, j] = product
+
+
+def _on_all_rows(variable: Variable, rows: KeptRows) -> list[np.ndarray]:
+    """Its values at new rows, with NaN or the code -1 in those that were dropped."""
+    count, blank = max(len(variable.fields), 1), np.nan if variable.levels is None else -1
+    arrays = np.full((count, rows.source.size), blank)
+    if len(rows):
+        arrays[:, rows.positions] = variable.apply(rows)
+    return list(arrays)
 
 
 @dataclass(frozen=True)
@@ -62,51 +84,71 @@ class Encoder:
     """Everything that prediction needs, and none of the data."""
 
     variables: list[Variable]
+    products: dict[tuple[int, ...], float]  # each term's variables, and its multiplier
     columns: list[DesignColumn]
     offsets: list[Variable] | None  # None if an array was given, which says nothing of new rows
     dtypes: dict[Key, Any]  # of the columns that these read
+
+    @staticmethod
+    def of(
+        variables: list[Variable],
+        products: dict[tuple[int, ...], float],
+        offsets: list[Variable] | None,
+        dtypes: dict[Key, Any],
+    ) -> "Encoder":
+        return Encoder(variables, products, design_columns(products, variables), offsets, dtypes)
 
     @property
     def terms(self) -> tuple[str, ...]:
         return tuple(column.name for column in self.columns)
 
     def matrix(self, values: list[list[np.ndarray]], rows: np.ndarray | range) -> np.ndarray:
+        check_dense(len(rows), len(self.columns), _COPIES)
         x = np.empty((len(rows), len(self.columns)))
-        step = max(_BLOCK_NUMBERS // len(self.columns), 2048)
-        with np.errstate(all="ignore"):
-            for begin in range(0, len(rows), step):
-                part = rows[begin : begin + step]
-                chosen = slice(part.start, part.stop) if isinstance(part, range) else part
-                taken = [[array[chosen] for array in arrays] for arrays in values]
-                for j, (_, multiplier, parts) in enumerate(self.columns):
-                    product: Any = multiplier
-                    for i, k, table in parts:
-                        product = product * (taken[i][k] if table is None else table[taken[i][k]])
-                    x[begin : begin + step, j] = product
+        _dense(self.columns, values, rows, x)
         return x
 
-    def __call__(self, data: Any) -> tuple[np.ndarray, np.ndarray | None]:
-        """The design and offset of a new frame. A row with a missing value is NaN in both."""
+    def design(self, values: list[list[np.ndarray]], n: int) -> SparseMatrix | np.ndarray:
+        """Of all ``n`` rows, with any factors of many levels kept as codes."""
+        blocks = coded_blocks(self.columns, n)
+        return self._coded(blocks, values, n) if blocks else self.matrix(values, range(n))
+
+    def _coded(
+        self, blocks: list[CodedBlock], values: list[list[np.ndarray]], n: int
+    ) -> SparseMatrix:
+        coded = np.concatenate([block.columns for block in blocks])
+        others = np.setdiff1d(np.arange(len(self.columns)), coded)
+        check_dense(n, len(others), _COPIES)
+        dense = np.empty((len(others), n))
+        _dense([self.columns[j] for j in others], values, range(n), dense.T)
+        return packed(dense, others, coded_rows(blocks, values))
+
+    def __call__(self, data: Any, sparse: bool = False) -> tuple[Any, np.ndarray | None]:
+        """The design and offset of a new frame. A row with a missing value is NaN in both.
+
+        With ``sparse``, a design with coded factors is a SciPy array, and such a row has some NaN.
+        """
         variables = [*self.variables, *(self.offsets or [])]
         for variable in variables:
             if not variable.portable:
                 raise variable.dependence()
         wanted = dict.fromkeys(key for variable in variables for key in variable.expression.columns)
         source = as_source(data, " ".join(name for name, _ in wanted))
-        _check_design(source.size, len(self.columns), copies=2)
+        if not (blocks := coded_blocks(self.columns, source.size) if sparse else []):
+            check_dense(source.size, len(self.columns), _COPIES)
         rows = KeptRows(source, {key: self._column(source, key) for key in wanted})
         missing = np.zeros(source.size, bool)
         for variable in variables:
             missing |= variable.missing(rows)
         rows.drop(missing)
-        x = np.full((source.size, len(self.columns)), np.nan)
-        offset = np.full(source.size, np.nan) if self.offsets else None
-        if len(rows):
-            values = [variable.apply(rows) for variable in self.variables]
-            x[rows.positions] = self.matrix(values, range(len(rows)))
-            if offset is not None:
-                offset[rows.positions] = sum(v.apply(rows)[0] for v in self.offsets or [])
-        x[~np.isfinite(x)] = np.nan
+        values = [_on_all_rows(variable, rows) for variable in self.variables]
+        offset: Any = sum(_on_all_rows(v, rows)[0] for v in self.offsets) if self.offsets else None
+        if blocks:
+            coded = self._coded(blocks, values, source.size).tocsr()
+            coded.data[~np.isfinite(coded.data)] = np.nan
+            return coded, offset
+        x = self.matrix(values, range(source.size))
+        x[~np.isfinite(x) | missing[:, None]] = np.nan
         return x, offset
 
     def _column(self, source: Source, key: Key) -> pd.Series:

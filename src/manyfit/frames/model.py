@@ -7,7 +7,7 @@ import numpy as np
 
 from manyfit.core.clusters import Clusters, unwrapped
 from manyfit.core.data import Data
-from manyfit.frames.design import Encoder, design_columns
+from manyfit.frames.design import Encoder
 from manyfit.frames.dtypes import as_factor
 from manyfit.frames.expressions import Expression
 from manyfit.frames.formula import parse
@@ -78,11 +78,10 @@ class ModelFrame:
             as_factor(labels.value(rows).parts[None]).cat.codes.to_numpy() if labels else None
             for labels in labellings
         )
-        longest = int(self.grouping.sizes.max()) if self.grouping else len(rows)
         read = (key for variable in (*variables, *offsets) for key in variable.expression.columns)
-        self.encoder = Encoder(
+        self.encoder = Encoder.of(
             variables,
-            design_columns(parsed.terms, variables, longest),
+            parsed.terms,
             offsets if offset is None or "offset" in texts else None,
             {key: columns[key].dtype for key in read},
         )
@@ -152,7 +151,7 @@ class ModelFrame:
     def arrays(self, y: np.ndarray, rows: np.ndarray | None = None) -> Data:
         """One data set of all the rows, or a batch with the shape of ``rows``."""
         if rows is None:
-            x = self.encoder.matrix(self.values, range(len(y)))
+            x = self.encoder.design(self.values, len(y))
         else:
             x = self.encoder.matrix(self.values, rows.ravel()).reshape(*rows.shape, -1)
 

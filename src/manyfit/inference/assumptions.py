@@ -85,7 +85,7 @@ def levene(
 
 
 def _require_full_design(fitted: Fitted, what: str) -> None:
-    n, p = fitted.work.x.shape
+    n, p = fitted.work.design.shape
     if n <= p:
         raise Unavailable(f"Cannot give {what}, because X has no more rows than columns.")
 

@@ -11,8 +11,8 @@ from manyfit.estimators.fitted import Fitted
 from manyfit.inference.covariance import degrees_of_freedom, factored
 from manyfit.numerics.distributions import t_critical
 from manyfit.numerics.elementary import Curve
-from manyfit.numerics.sums import dot
 from manyfit.numerics.tolerances import epsilon, rounding
+from manyfit.solve.sparse import product
 
 
 class Prediction(NamedTuple):
@@ -29,7 +29,7 @@ def _predictor(fitted: Fitted, x: Array | None, offset: Array | None) -> tuple[A
     if x is None:
         data = fitted.work.data
         x, offset = data.x, data.offset if offset is None else offset
-    eta = dot(x, fitted.fit.coef)
+    eta = product(x, fitted.fit.coef)
     return x, eta if offset is None else eta + offset
 
 

@@ -96,7 +96,7 @@ def overall_statistic(fitted: Fitted, cov: str | None = None) -> tuple[Array, An
         matrix = jnp.eye(len(coef), dtype=coef.dtype)
     else:
         # Restrict every direction but the constant's, which one column is chosen to carry.
-        reach = jnp.abs(level) * jnp.max(jnp.abs(fitted.work.x) * fitted.used[:, None], axis=0)
+        reach = level**2 * fitted.work.intercept.known_moments.raw
         pivot = has_intercept & (jnp.arange(len(coef)) == jnp.argmax(reach))
         share = jnp.where(pivot[None, :], level[:, None] / level[None, :], 0)
         matrix = jnp.eye(len(coef), dtype=coef.dtype) - share

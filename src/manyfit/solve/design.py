@@ -1,6 +1,6 @@
 """Weighted least squares on one design. Nothing here knows a family."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,7 +11,7 @@ from jax.scipy.linalg import solve_triangular
 from manyfit.core.status import Status, when
 from manyfit.numerics import kernels, tolerances
 from manyfit.numerics.kernels.plain import Operand, symmetric
-from manyfit.numerics.sums import dot
+from manyfit.numerics.sums import dot, total
 from manyfit.numerics.tolerances import rounding
 from manyfit.solve.passes import DOUBTFUL
 
@@ -90,6 +90,14 @@ class Design(Operand):
             products = x.T[row] * x.T[column]
         return Design(x, kernel.transposed(x), kernel.leading(x), shared, products, careful)
 
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.x.shape
+
+    @property
+    def dtype(self) -> Any:
+        return self.x.dtype
+
     def predict(self, coef: Array) -> Array:
         return kernels.current().predict(self, coef)
 
@@ -102,6 +110,18 @@ class Design(Operand):
         if self.products is None or weights is None:
             return kernels.current().gram(self, weights)
         return symmetric(dot(self.products, weights), len(self.columns))
+
+    def quadratic(self, matrix: Array) -> Array:
+        """x_i' matrix x_i for every row, of a symmetric matrix."""
+        return jnp.sum(dot(matrix, self.columns) * self.columns, axis=0)
+
+    def spread(self, weights: Array, row: Array | int) -> tuple[Array, Array]:
+        """Each column's mean, and its sum of squares about that. ``row`` is one that counts."""
+        # From one of its own values, a constant column is exactly zero and no other cancels.
+        origin, whole = self.columns[:, row], total(weights)
+        shifted = self.columns - origin[:, None]
+        shift = dot(shifted, weights) / whole
+        return origin + shift, dot(shifted**2, weights) - whole * shift**2
 
     def factor(self, weights: Array | None, penalty: Array | None = None) -> "Factor":
         """Invert X' diag(weights) X + penalty."""
@@ -191,8 +211,7 @@ class Factor(NamedTuple):
 
     def quadratic(self) -> Array:
         """x_i' H⁻¹ x_i for every row: the leverage once multiplied by the row's weight."""
-        columns = self.basis.columns
-        return jnp.sum(dot(self.basis_inverse, columns) * columns, axis=0)
+        return self.basis.quadratic(self.basis_inverse)
 
     @property
     def status(self) -> Array:

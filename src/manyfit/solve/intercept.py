@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from manyfit.numerics import tolerances
-from manyfit.numerics.sums import dot, total
+from manyfit.numerics.sums import total
 from manyfit.solve.design import Design
 
 if TYPE_CHECKING:
@@ -23,12 +23,8 @@ class Moments(NamedTuple):
 
     @staticmethod
     def of(design: Design, weights: Array, row: Array | int) -> "Moments":
-        # From one of its own values, a constant column is exactly zero and no other cancels.
-        origin, whole = design.columns[:, row], total(weights)
-        shifted = design.columns - origin[:, None]
-        shift = dot(shifted, weights) / whole
-        centred = dot(shifted**2, weights) - whole * shift**2
-        return Moments(origin + shift, centred, centred + whole * (origin + shift) ** 2)
+        mean, centred = design.spread(weights, row)
+        return Moments(mean, centred, centred + total(weights) * mean**2)
 
 
 class Level(NamedTuple):

@@ -43,7 +43,7 @@ class Newton(Step):
     reach: float = 1.0
 
     def memory(self, design: Design, solver: Solver) -> _Memory | None:
-        p, dtype, no = len(design.columns), design.x.dtype, jnp.asarray(False)
+        p, dtype, no = design.shape[1], design.dtype, jnp.asarray(False)
         if p < _LEAST_COLUMNS_TO_REUSE or not self.exact or not solver.axis or design.careful:
             return None
         return _Memory(_Hessian(jnp.zeros((p, p), dtype), no, jnp.zeros(p, dtype)), no)

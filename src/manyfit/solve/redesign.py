@@ -6,6 +6,7 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
+from manyfit.core.sparse import SparseMatrix
 from manyfit.core.status import first
 from manyfit.solve.design import Design, Factor
 from manyfit.solve.workspace import Workspace
@@ -31,20 +32,22 @@ class Redesigned(Workspace):
     def __init__(
         self,
         parent: Workspace,
-        x: Array,
+        x: Any,
         earlier: Any,
         *,
         idle: Array | None = None,
         repeated: bool = False,
     ) -> None:
         solver = parent.solver.replace(shared_design=False)
-        x = x if idle is None else jnp.where(idle[None, :], 0, x)
+        sparse = isinstance(x, SparseMatrix)
+        x = x if idle is None or sparse else jnp.where(idle[None, :], 0, x)
         super().__init__(
             parent.data.replace(x=x), solver.replace(axis=None) if repeated else solver
         )
         self._earlier = earlier
         if idle is not None:
-            self.design = _Padded(**vars(self.design), idle=idle)
+            design: Any = self.design
+            self.design = design.without(idle) if sparse else _Padded(**vars(design), idle=idle)
             self.df_resid = self.df_resid + jnp.sum(idle, dtype=x.dtype)
 
     @cached_property

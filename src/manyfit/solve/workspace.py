@@ -12,11 +12,12 @@ from manyfit.core.data import Data
 from manyfit.core.status import Status, first, when
 from manyfit.core.value import Value
 from manyfit.numerics.sums import anywhere, total
-from manyfit.solve.design import Design, Factor
+from manyfit.solve.design import Factor
 from manyfit.solve.intercept import Intercept
 from manyfit.solve.loop import Solution, minimise
 from manyfit.solve.passes import Solver
 from manyfit.solve.problem import Problem
+from manyfit.solve.sparse import cleaned, design_of
 
 T = TypeVar("T")
 
@@ -64,15 +65,18 @@ class Workspace:
         if weights is not None:
             used = weights > 0
             # X is cleaned without reference to the weights, so that a shared design stays shared.
-            usable = jnp.abs(x) < float(jnp.finfo(x.dtype).max) ** 0.5
-            x, y = jnp.where(usable, x, 0), jnp.where(used, y, _PLACEHOLDER)
+            (x, usable), y = cleaned(x), jnp.where(used, y, _PLACEHOLDER)
             offset = None if offset is None else jnp.where(used, offset, 0)
-            self._bad_rows = ~(weights >= 0) | jnp.isinf(weights) | (used & ~usable.all(axis=1))
-        self.x: Array = x
+            self._bad_rows = ~(weights >= 0) | jnp.isinf(weights) | (used & ~usable)
         self.rows = Rows(y, weights, offset)
-        self.design = Design.of(x, careful=solver.careful, shared=solver.shared_design)
+        self.design = design_of(x, careful=solver.careful, shared=solver.shared_design)
         self.df_resid = self.rows.count - x.shape[1]
         self._memo: dict[Any, tuple[Any, Any]] = {}
+
+    @property
+    def x(self) -> Array:
+        """The cleaned design as a dense array, whatever form it was given in."""
+        return self.design.x
 
     def share(self, compute: Callable[..., T], *settings: Any) -> T:
         """``compute(self, *settings)``, traced once however many estimators ask for it."""

@@ -81,6 +81,7 @@ class IWLS(FamilyEstimator):
     """
 
     paddable = True
+    takes_sparse = True
     maximises_likelihood = True
 
     def solve(self, work: Workspace) -> Fit:

@@ -27,6 +27,7 @@ class OLS(LinearEstimator):
     """Least squares of y - offset on X, under the known weights if there are any."""
 
     paddable = True
+    takes_sparse = True
     maximises_likelihood = True
 
     def solve(self, work: Workspace) -> Fit:

@@ -88,6 +88,7 @@ class WLS(FamilyEstimator):
     """
 
     paddable = True
+    takes_sparse = True
 
     @property
     def maximises_likelihood(self) -> bool:
