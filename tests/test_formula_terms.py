@@ -387,10 +387,16 @@ for right, data, message in [
     ("cr(id, 1000)", long, "GB of memory"),
     ("C(id)", long, "1,000,000 levels"),
     ("C(a):C(b)", long, "20,000 columns"),
-    ("C(a) + C(b)", long, "GB of memory"),
 ]:
     with pytest.raises(ValueError, match=message):
         ModelFrame(f"y ~ {right}", data, {})
+
+model = ModelFrame("y ~ C(a) + C(b)", long, {})
+coded = model.encoder.design(model.values, len(long))
+assert coded.shape == (1_000_000, 7998)
+for in_full in (lambda: np.asarray(coded), lambda: model.encoder.matrix(model.values, rows)):
+    with pytest.raises(ValueError, match="GB of memory"):
+        in_full()
 """
 
 
