@@ -20,6 +20,8 @@ class Status(IntEnum):
     INVALID_START = 7
     DEGENERATE = 8
     NOT_UNIQUE = 9
+    RAISED = 10
+    CRASHED = 11
 
     @property
     def explanation(self) -> str:
@@ -37,6 +39,8 @@ _EXPLANATIONS = {
     Status.INVALID_START: "the starting fit has a mean outside the family's range",
     Status.DEGENERATE: "a quantity the estimator divides by is zero or negative for these data",
     Status.NOT_UNIQUE: "other values of some coefficient fit these data equally well",
+    Status.RAISED: "a function in ordinary Python raised an exception",
+    Status.CRASHED: "a function in ordinary Python ended its process",
 }
 
 

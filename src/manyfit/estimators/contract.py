@@ -14,6 +14,7 @@ from manyfit.core.data import Data, Fit
 from manyfit.core.names import snake_case
 from manyfit.core.status import Status, first, when
 from manyfit.core.value import Registered
+from manyfit.estimators.origins import noted
 from manyfit.families.likelihood import response_status
 from manyfit.families.model import Model
 from manyfit.solve.newton import Newton
@@ -249,7 +250,7 @@ class Estimator(Registered, abstract=True):
         """Fit one data set, in the precision it is given. Use it under jit, vmap and grad."""
         from manyfit.batch.direct import fit_directly
 
-        return fit_directly(self, data)
+        return noted(self, data, fit_directly(self, data))
 
     def run(self, work: Workspace) -> Fit:
         """``solve``, with every field filled in, and NaN in place of a failed fit's numbers."""

@@ -42,6 +42,16 @@ class Scenario(Registered, abstract=True):
         return {}
 
     @property
+    def terms(self) -> tuple[str, ...] | None:
+        """A name for each column of X, with "intercept" for the ones. None numbers them."""
+        return None
+
+    @property
+    def incomplete(self) -> bool:
+        """Whether NaN in the data marks a missing value, so that estimators drop its row."""
+        return False
+
+    @property
     def shares_design(self) -> bool:
         """Whether X depends on ``fixed_key`` alone, which makes fitting quicker."""
         return False

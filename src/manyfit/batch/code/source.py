@@ -9,7 +9,7 @@ import dis
 import hashlib
 import inspect
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
@@ -19,7 +19,7 @@ import numpy as np
 
 LIBRARIES = frozenset({"manyfit", "jax", "jaxlib", "numpy", "scipy", "optax"})
 _MOST_OBJECTS = 20_000
-_UNREADABLE = object()
+UNREADABLE = object()
 _PLAIN = (type(None), type(...), bool, int, complex, str, bytes, range, slice, np.dtype, np.ufunc)
 
 
@@ -35,7 +35,7 @@ def in_library(item: Any) -> bool:
     return getattr(sys.modules.get(str(module)), getattr(item, "__name__", ""), None) is item
 
 
-def referents(root: Any) -> Iterator[Any]:
+def referents(root: Any, parts: Callable[[Any], list[Any]] | None = None) -> Iterator[Any]:
     """Everything that can be reached from ``root``, short of the libraries' own insides."""
     waiting = [root]
     seen: dict[int, tuple[int, Any]] = {}
@@ -48,12 +48,12 @@ def referents(root: Any) -> Iterator[Any]:
         else:
             seen[id(item)] = len(seen), item  # held, so that its id is not used again
             yield item
-            waiting += _parts(item)
+            waiting += (parts or parts_of)(item)
     if waiting:
-        yield _UNREADABLE
+        yield UNREADABLE
 
 
-def _parts(item: Any) -> list[Any]:
+def parts_of(item: Any) -> list[Any]:
     if isinstance(item, np.ndarray | np.generic | jax.Array):
         return []
     if isinstance(item, Mapping):
@@ -80,9 +80,9 @@ def _parts(item: Any) -> list[Any]:
         own = (v for k, v in vars(item).items() if k == "__call__" or not k.startswith("__"))
         return [*item.__bases__, *own]
     if inspect.isroutine(item) or (callable(item) and hasattr(item, "__wrapped__")):
-        return [getattr(item, "__wrapped__", _UNREADABLE)]
+        return [getattr(item, "__wrapped__", UNREADABLE)]
     plain = hasattr(item, "__dict__") and not isinstance(item, ModuleType)
-    return [type(item), vars(item)] if plain and not in_library(type(item)) else [_UNREADABLE]
+    return [type(item), vars(item)] if plain and not in_library(type(item)) else [UNREADABLE]
 
 
 def _content(cell: Any) -> Any:
@@ -104,7 +104,7 @@ def _steps(code: CodeType, names: Mapping[str, Any]) -> list[Any]:
         elif step.opname in ("LOAD_ATTR", "LOAD_METHOD") and isinstance(steps[-1], ModuleType):
             steps[-1] = getattr(steps[-1], name, None)
         elif step.opname == "IMPORT_NAME":
-            steps.append(sys.modules.get(name, _UNREADABLE))
+            steps.append(sys.modules.get(name, UNREADABLE))
         else:
             local = step.opcode in (*dis.haslocal, *dis.hasfree)
             steps += [step.opname, step.arg if local else name]
@@ -115,13 +115,13 @@ def source_digest(root: Any) -> str | None:
     """A digest of the code and the values that it reads, or None if some cannot be read."""
     digest = hashlib.sha256()
     for item in referents(root):
-        if item is _UNREADABLE or isinstance(item, jax.core.Tracer):
+        if item is UNREADABLE or isinstance(item, jax.core.Tracer):
             return None
-        digest.update(_bytes(item) + b"\0")
+        digest.update(bytes_of(item) + b"\0")
     return digest.hexdigest()[:32]
 
 
-def _bytes(item: Any) -> bytes:
+def bytes_of(item: Any) -> bytes:
     if isinstance(item, jax.Array) and jax.dtypes.issubdtype(item.dtype, jax.dtypes.prng_key):
         return str(item).encode()
     if isinstance(item, float | np.ndarray | np.generic | jax.Array):

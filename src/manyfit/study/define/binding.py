@@ -1,7 +1,7 @@
 """From a definition to a checked program for each cell. Nothing here compiles or draws."""
 
 import dataclasses
-from collections.abc import Collection
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -18,13 +18,12 @@ from manyfit.estimators.settings import construct, defaults_of, within
 from manyfit.scenarios.base import Scenario
 from manyfit.scenarios.function import SCENARIO_INPUTS, FunctionScenario
 from manyfit.study.define.cells import Cell
+from manyfit.study.define.columns_check import check_terms
 from manyfit.study.define.definition import Definition, GridPoint, name_of
 from manyfit.study.define.settings import describe, digest, fill
 from manyfit.study.define.specs import Factors, as_table, class_and_settings
 from manyfit.study.define.stamps import programs
 from manyfit.study.define.tracing import Tracer
-from manyfit.study.measures.performance import parse_column
-from manyfit.study.measures.summary import GROUPS
 from manyfit.study.run.analysis import QUANTITIES, Analysis
 from manyfit.study.run.replication import Replication, Sampler
 from manyfit.study.run.statistics import STATISTIC_INPUTS, Statistic, built_in_statistic
@@ -44,6 +43,29 @@ class Setup:
     analyses: dict[str, Analysis]
     row_numbers: int  # that one replication works on at a time; estimators take turns
     tracer: Tracer
+
+    @property
+    def ordinary(self) -> bool:
+        """Whether any part is ordinary Python."""
+        return False
+
+    @property
+    def paddable(self) -> bool:
+        return (
+            self.source.rows is None
+            and self.source.scenario.nested
+            and all(
+                each.estimator.paddable and each.groups is None and not each.statistics
+                for each in self.analyses.values()
+            )
+        )
+
+    def padded(self, rows: int) -> "Setup":
+        """The same results from a program for more rows, of which the later get weight zero."""
+        scenario = self.source.scenario.replace(n=rows)
+        source = self.source.replace(scenario=scenario, rows=float(self.cell.n))
+        numbers = row_numbers(self.analyses, rows, self.cell.p)
+        return dataclasses.replace(self, source=source, row_numbers=numbers)
 
     def task(self, names: Collection[str]) -> Replication:
         return Replication(self.source, tuple(self.analyses[name] for name in sorted(names)))
@@ -74,7 +96,12 @@ def key_from(*description: Any) -> np.ndarray:
 
 
 class Binder:
-    def __init__(self, definition: Definition) -> None:
+    """``stored`` are a folder's cells, whose draws must not change. Chunks suit ``platform``."""
+
+    def __init__(
+        self, definition: Definition, stored: Sequence[Cell] = (), platform: str | None = None
+    ) -> None:
+        self._stored, self._platform = {cell.id: cell for cell in stored}, platform
         for cls in definition.imports:
             cls.register()  # another study's file may since have taken its name
         self.definition, self.points = definition, definition.points()
@@ -90,7 +117,7 @@ class Binder:
                 f"The study has {chunks:,} chunks of work, and the limit is {MOST_CHUNKS:,}. "
                 "Use fewer replications, or set a larger chunk."
             )
-        self._check_terms(setups)
+        check_terms(self.definition, self._terms(setups))
         return setups
 
     def bind_again(self, cell: Cell) -> Setup:
@@ -105,21 +132,11 @@ class Binder:
             )
         return setup
 
-    def _check_terms(self, setups: list[Setup]) -> None:
-        """A misspelt term in the table or the target should not cost a run."""
-        study = self.definition
+    def _terms(self, setups: list[Setup]) -> Iterator[str]:
         p = max(setup.cell.p for setup in setups)
-        known = {"", "intercept", *GROUPS, *QUANTITIES, *(f"x{j}" for j in range(p))}
-        tasks = (setup.task([name]) for setup in setups for name in setup.analyses)
-        target = [study.target["measure"]] if study.target else []
-        for place, columns in ("table", study.table), ("target", target):
-            for term in (parse_column(column, study.estimators).term for column in columns):
-                with within(place), engine_settings():
-                    while term not in known and (task := next(tasks, None)) is not None:
-                        _, record = self._tracer.probe(task)
-                        known.update(record.quantities)
-                    if term not in known:
-                        check_choice("term", term, sorted(known - {""}))
+        yield from ("intercept", *QUANTITIES, *(f"x{j}" for j in range(p)))
+        for task in (setup.task([name]) for setup in setups for name in setup.analyses):
+            yield from self._tracer.probe(task)[1].quantities
 
     def bind(self, point: GridPoint) -> Setup:
         study = self.definition
@@ -148,7 +165,7 @@ class Binder:
             )
         work = n * p + sum(analysis.workload(n, p) for analysis in analyses.values())
         chunk = min(power_of_two(_CHUNK_NUMBERS // work), _MOST_PER_CHUNK)
-        if (platform := devices()[0].platform) != "cpu":
+        if (platform := self._platform or devices()[0].platform) != "cpu":
             chunk = max(chunk, layout_for(8 * numbers, platform).block)
         sizes = n, p, study.chunk or chunk, study.replications
         values = describe(point.values)

@@ -23,6 +23,10 @@ class Cell:
     former: dict[str, Any] = field(default_factory=dict)  # stored, but no longer in the study
     checks: list[float] = field(default_factory=list)  # from the first data sets of a user's code
     stamps: dict[str, Any] = field(default_factory=dict)  # of the code that made its results
+    estimands: list[str] = field(default_factory=list)  # its named truths, if it has any
+    # For each of the user's functions that gives no degrees of freedom, the distribution assumed.
+    degrees: dict[str, str] = field(default_factory=dict)
+    shared: list[str] = field(default_factory=list)  # the factors that its draws do not depend on
 
     def series(self, name: str) -> str:
         """What the files of one estimator's estimates are called."""

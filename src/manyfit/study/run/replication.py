@@ -1,6 +1,5 @@
 """Draw a replication's data and run every estimator on them, inside one compiled program."""
 
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import jax
@@ -20,44 +19,7 @@ from manyfit.scenarios.base import Draw, Scenario
 from manyfit.solve.passes import Solver
 from manyfit.solve.workspace import Workspace
 from manyfit.study.run.analysis import Analysis, Outcome
-
-
-@dataclass(frozen=True)
-class Replicates:
-    """One estimator over consecutive replications, which lie along the last axis.
-
-    ``terms`` names the coefficients, and then the other quantities. ``se`` covers only the first.
-    ``df`` has one number for each replication, or with clustered errors the shape of ``se``.
-    """
-
-    first: int
-    terms: tuple[str, ...]
-    estimate: Any
-    truth: Any
-    se: Any
-    df: Any
-    status: Any
-
-    @property
-    def stop(self) -> int:
-        return self.first + len(self.status)
-
-    @property
-    def arrays(self) -> tuple[Any, ...]:
-        return self.estimate, self.truth, self.se, self.df, self.status
-
-    def between(self, first: int, stop: int) -> "Replicates":
-        first = max(first, self.first)
-        part = slice(first - self.first, stop - self.first)
-        return Replicates(first, self.terms, *(array[..., part] for array in self.arrays))
-
-    def on_host(self) -> "Replicates":
-        return Replicates(self.first, self.terms, *map(np.array, self.arrays))
-
-    @staticmethod
-    def join(parts: list["Replicates"]) -> "Replicates":
-        columns = zip(*(part.arrays for part in parts), strict=True)
-        return Replicates(parts[0].first, parts[0].terms, *(np.hstack(c) for c in columns))
+from manyfit.study.run.records import Replicates
 
 
 class Truth(NamedTuple):
@@ -83,6 +45,8 @@ class Sampler(Value):
     cell_key: Any
     fixed_key: Any
     rows: Any = None
+
+    supplied = False  # whether ordinary Python draws them, outside the program
 
     def key(self, number: Array, purpose: int) -> Array:
         return subkey(subkey(key_of(self.cell_key), number), purpose)
