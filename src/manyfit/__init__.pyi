@@ -16,8 +16,8 @@ from .api.study import StudyResults as StudyResults
 from .api.study import load_study as load_study
 from .core.data import Data as Data
 from .core.data import Fit as Fit
-from .core.estimate import Estimate as Estimate
 from .core.each import each as each
+from .core.estimate import Estimate as Estimate
 from .core.status import Status as Status
 from .estimators.bayes.biwls import BIWLS as BIWLS
 from .estimators.bayes.bwls import BWLS as BWLS
