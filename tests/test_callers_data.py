@@ -113,6 +113,5 @@ def test_later_arguments_must_have_the_index_of_their_rows():
     ):
         with pytest.raises(ValueError, match=r"index of (groups|offset) differs"):
             call()
-    with pytest.raises(ValueError, match="columns of X in another order"):
-        arrays.predict(X[["one", "air_flow"]])
+    np.testing.assert_allclose(arrays.predict(X[["one", "air_flow"]]), arrays.predict())
     assert formula.levene(HALVES).p_value == formula.levene(HALVES.drop("day 4")).p_value

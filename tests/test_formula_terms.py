@@ -255,8 +255,9 @@ def test_new_rows_take_the_fitted_categories_and_types(df):
     labels = ["high", "low"]
     for grade in (labels, pd.Categorical(labels), pd.Categorical(labels, labels, ordered=True)):
         assert_allclose(encoder({"grade": grade, "ok": [1, 0]})[0], [[1, 1, 2, 0], [1, 0, 0, 1]])
-    with pytest.raises(ValueError, match="'top' is not one of the model's levels"):
-        encoder({"grade": "top", "ok": True})
+    with pytest.warns(UserWarning, match="'top' in row 0, which is not one of the model's levels"):
+        x, _ = encoder({"grade": ["top", "low"], "ok": True})
+    assert np.isnan(x).any(axis=1).tolist() == [True, False]
 
 
 def test_levels_have_one_order_however_the_data_arrive(tmp_path):

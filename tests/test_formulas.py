@@ -258,10 +258,11 @@ def test_the_callers_functions_and_constants_are_seen_but_not_its_arrays(df):
 
 
 def test_prediction_refuses_what_it_cannot_encode(df):
-    with pytest.raises(ValueError, match=r"'nort' in row 1.*Did you mean 'north'"):
-        encoder("y ~ b", df)({"b": ["east", "nort"]})
-    with pytest.raises(ValueError, match="is 3 in row 0"):
-        encoder("y ~ C(k)", df)({"k": 3})
+    with pytest.warns(UserWarning, match=r"'nort' in row 1.*Did you mean 'north'"):
+        x, _ = encoder("y ~ b", df)({"b": ["east", "nort"]})
+    assert np.isnan(x).any(axis=1).tolist() == [False, True]
+    with pytest.warns(UserWarning, match="is 3 in row 0"):
+        assert np.isnan(encoder("y ~ C(k)", df)({"k": 3})[0]).any()
     with pytest.raises(ValueError, match="real numbers"):
         encoder("y ~ a", df)({"a": ["high"]})
     for term in ("I(a - a.mean())", "I(a / np.max(a))", "I(a > a.median())"):

@@ -5,7 +5,7 @@ import manyfit
 
 LAYERS = [
     "core", "numerics", "solve", "families", "estimators", "inference", "scenarios", "batch",
-    "benchmark", "conformance", "frames", "study", "datasets", "report", "api", "cli",
+    "benchmark", "conformance", "frames", "study", "datasets", "serving", "report", "api", "cli",
 ]  # fmt: skip
 # Code that a user calls within their own JAX program has no batch around it, and must send for one.
 ENTRANCES = [

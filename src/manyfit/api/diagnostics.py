@@ -58,9 +58,9 @@ class Diagnostics(Inference):
         whole = n + self.labels.dropped
         if kept is not None and labels.shape == (whole,) and np.max(kept) < whole:
             labels = labels[kept]  # a column of the whole frame, of which some rows were dropped
-        codes, each = self._check_batch("groups", labels, (n,))
-        codes = label_codes(codes)
-        if each:
+        self._inputs.check_shape("groups", labels, (n,))
+        codes = label_codes(labels)
+        if codes.ndim == 2:
             return self._compute(inference.levene, {"groups": codes}, **settings)
         if not 0 < codes.max() < n - 1:
             raise ValueError("groups must have at least two labels, and fewer labels than rows.")

@@ -49,7 +49,6 @@ class Estimates(Extras[Floats]):
             self.labels = replace(self.labels, terms=numbered.terms)
         self.estimator = with_own_settings(estimator)
         self._index: Any = None  # of the rows as given, if they came from pandas
-        self._column_index: Any = None  # of X, likewise
         self._data, self._fit, self._options = data, fit, options
         self._code = code_of(self.estimator, data.unchecked)
         self._alone = batch_size(data.unchecked) is None

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, overload
 
+from manyfit.api.labels import Labels
 from manyfit.api.result import Result, warn_of_failures
 from manyfit.batch.arrays import batch_size, checked
 from manyfit.batch.direct import per_row
@@ -10,7 +11,8 @@ from manyfit.batch.fitting import check_options, fit_batch, ready
 from manyfit.batch.layout import engine_settings
 from manyfit.batch.snapshot import Snapshot
 from manyfit.core.data import Data
-from manyfit.core.indexes import axes_of, index_of, shared_index
+from manyfit.core.habits import refusing_habits
+from manyfit.core.indexes import index_of, shared_index
 from manyfit.estimators.contract import Estimator
 from manyfit.estimators.function import as_estimator
 
@@ -27,6 +29,7 @@ def fit(estimator: Method, *args: Any, by: None = None, **options: Any) -> Resul
 def fit(
     estimator: Method, *args: Any, by: str | Sequence[str], **options: Any
 ) -> "pd.DataFrame": ...
+@refusing_habits
 def fit(  # type: ignore[misc]
     estimator: Method,
     X: Any = None,
@@ -78,8 +81,10 @@ def fit(  # type: ignore[misc]
             )
             small = (batch_size(arrays) or 1) * arrays.x.shape[-1] ** 2 <= _MOST_COVARIANCES_KEPT
             fitted = fit_batch(estimator, arrays, with_cov=small, **options)
-            result = Result(estimator, Snapshot(arrays, threads), fitted, options)
-        result._index, result._column_index = index, axes_of(X)[1] if axes_of(X) else None
+            result = Result(
+                estimator, Snapshot(arrays, threads), fitted, options, Labels.of_design(X, y)
+            )
+        result._index = index
         warn_of_failures(result.status)
         return result
     if not isinstance(formula, str) or data is None or X is not None or y is not None:

@@ -9,6 +9,7 @@ import numpy as np
 from manyfit import inference
 from manyfit.api.prediction import Predictions
 from manyfit.core.checks import check_choice, check_level
+from manyfit.core.habits import refusing_habits
 from manyfit.core.types import Floats
 from manyfit.estimators.clustered import CLUSTERED
 from manyfit.families.gamma import Shape
@@ -92,6 +93,7 @@ class Inference(Predictions):
         """Two-sided, for each coefficient being zero."""
         return self._tests["p_value"]
 
+    @refusing_habits
     def conf_int(
         self, level: float = 0.95, cov: str | None = None, method: Method | None = None
     ) -> Floats:

@@ -13,7 +13,7 @@ class Labels:
     response: str = "y"
     dropped: int = 0  # rows left out for missing values
     rows: Any = None  # the positions in the data frame of the rows that were used
-    encode: Callable[[Any], tuple[Any, Any]] | None = None  # a new frame to its design and offset
+    encode: Callable[..., tuple[Any, Any]] | None = None  # a new frame to its design and offset
     formula: str | None = None
     cause: str | None = None  # why the fit failed, in terms of the frame's columns and rows
     columns: tuple[str, ...] | None = None  # of X, if it was a frame

@@ -1,78 +1,96 @@
-"""The methods of ``Result`` that predict."""
+"""The methods of ``Result`` that predict, now or in another process."""
 
+from functools import cached_property
 from typing import Any
 
+import jax
 import numpy as np
 
-from manyfit import inference
 from manyfit.api.estimates import Estimates
-from manyfit.batch.arrays import as_numbers
-from manyfit.batch.transfer import Numbers
-from manyfit.core.checks import check_level
-from manyfit.core.indexes import check_column_order, index_of, shared_index
-from manyfit.core.limits import check_memory
-from manyfit.core.types import Floats
-from manyfit.inference.prediction import Prediction
+from manyfit.batch.layout import engine_settings
+from manyfit.core.each import select
+from manyfit.estimators.clustered import CLUSTERED
+from manyfit.estimators.equations import Covariance
+from manyfit.families.links import Link
+from manyfit.inference.covariance import named
+from manyfit.inference.prediction import MeanFunction, check_predicts
+from manyfit.serving.errors import Errors, errors_of, is_well_conditioned
+from manyfit.serving.means import Means
+from manyfit.serving.predicting import Predicting
+from manyfit.serving.rows import Inputs, Rows, as_design
 
 
-class Predictions(Estimates):
-    def predict(self, new: Any = None, offset: Any = None, scale: str = "response") -> Floats:
-        """The mean at the data, or at ``new``: a design, or a frame if a formula was fitted.
+def _on_host(tree: Any) -> Any:
+    """With NumPy arrays, and float64 for any of lower precision."""
 
-        ``scale="link"`` gives the linear predictor.
-        """
-        return self._at(inference.predict, new, offset, scale=scale)
+    def convert(leaf: Any) -> np.ndarray:
+        leaf = np.asarray(leaf)
+        return leaf.astype(np.float64, copy=False) if leaf.dtype.kind == "f" else leaf
 
-    def predict_interval(
-        self,
-        new: Any = None,
-        offset: Any = None,
-        scale: str = "response",
-        level: float = 0.95,
-        cov: str | None = None,
-    ) -> Prediction:
-        """``predict``, with a confidence interval for the mean and a standard error."""
-        settings = {"scale": scale, "level": check_level(level), "cov": cov}
-        return self._at(inference.predict_interval, new, offset, **settings)
-
-    def _at(self, statistic: Any, new: Any, offset: Any, **settings: Any) -> Any:
-        data = self._data.unchecked
-        rows, p = data.x.shape[-2:]
-        parts = {}
-        if new is None:
-            self._check_index(offset=offset)
-        else:
-            shared_index(index_of(new), {"offset": offset}, "new")
-            check_column_order(self._column_index, new)
-            if self.labels.encode is not None and not _is_array(new):
-                new, encoded = self.labels.encode(new)
-                if offset is not None and encoded is not None:
-                    raise ValueError("offset cannot be given: it is read from the new frame.")
-                offset = encoded if offset is None else offset
-            new = as_numbers("new", new)
-            new = new[None] if new.ndim == 1 else new
-            rows = new.shape[-2] if new.ndim > 1 else 0
-            check_memory(f"Predicting {rows:,} rows", 8 * rows * (p + 4))
-            parts["x"] = self._check_batch("new", new, (max(rows, 1), p))
-            if offset is None and data.offset is not None:
-                raise ValueError("The fit has an offset, so give offset for the new rows too.")
-        if offset is not None:
-            offset = as_numbers("offset", offset)
-            offset = np.broadcast_to(offset, rows) if offset.ndim == 0 else offset
-            parts["offset"] = self._check_batch("offset", offset, (rows,))
-        batched = {name: Numbers(part) for name, (part, each) in parts.items() if each}
-        settings |= {k: np.asarray(part, float) for k, (part, each) in parts.items() if not each}
-        more = 0 if new is None else rows * (p + 4)
-        return self._compute(statistic, batched, more_numbers=more, **settings)
-
-    def _check_batch(self, name: str, array: Any, shape: tuple[int, ...]) -> tuple[Any, bool]:
-        """The array, and whether it has a row per data set."""
-        allowed = [shape] if self._alone else [shape, (len(self.status), *shape)]
-        if array.shape not in allowed:
-            shapes = " or ".join(map(str, allowed))
-            raise ValueError(f"{name} must have shape {shapes}, not {array.shape}.")
-        return array, array.shape != shape
+    return jax.tree.map(convert, tree)
 
 
-def _is_array(value: Any) -> bool:
-    return isinstance(value, list | tuple) or hasattr(value, "__array_namespace__")
+class Predictions(Estimates, Predicting):
+    @cached_property
+    def _inputs(self) -> Inputs:
+        data, labels = self._data.unchecked, self.labels
+        count = None if self._alone else len(self.status)
+        has_offset = data.offset is not None
+        return Inputs(data.x.shape[-1], count, has_offset, labels.columns, labels.encode)
+
+    @cached_property
+    def _solution(self) -> np.ndarray:
+        check_predicts(self.estimator)
+        return _on_host(self._fit.coef)
+
+    @cached_property
+    def _means(self) -> Means:
+        function = self._mean_function()
+        if not isinstance(function.source, Link):
+            function = function.replace(source=self.estimator)  # with each data set's settings
+        fit = _on_host(self._fit.replace(cov=None, weights=None))
+        return Means(function, fit, self._mean_function)
+
+    def _mean_function(self) -> MeanFunction:
+        return MeanFunction.of(select(self._as_fitted, 0))
+
+    @cached_property
+    def _known_errors(self) -> dict[str, Errors]:
+        return {}
+
+    def _errors(self, cov: str | None) -> Errors:
+        if (cov := named(cov, self.cov_type)) not in self._known_errors:
+            self._known_errors[cov] = self._kept_errors(cov) or self._computed_errors(cov)
+        return self._known_errors[cov]
+
+    def _kept_errors(self, cov: str) -> Errors | None:
+        """The fit's own covariance, if it will do, for that needs no further program."""
+        matrices = self._fit.cov
+        if cov != self.cov_type or cov in CLUSTERED or matrices is None:
+            return None
+        matrices = np.asarray(matrices)
+        if self._options["dtype"] != np.float64 or not is_well_conditioned(matrices):
+            return None
+        df = _on_host(self._fit.df_resid)
+        known = select(self.estimator, 0).fixed_dispersion
+        return Errors(Covariance(matrices), np.full_like(df, np.inf) if known else df)
+
+    def _computed_errors(self, cov: str) -> Errors:
+        errors = _on_host(self._compute(errors_of, cov=cov))
+        errors = jax.tree.map(lambda leaf: leaf[None], errors) if self._alone else errors
+        return errors.simplified()
+
+    def _rows(self, new: Any, offset: Any) -> Rows:
+        if new is not None:
+            return self._inputs.rows(new, offset)
+        self._check_index(offset=offset)
+        data = self._data.data
+        offset = data.offset if offset is None else offset
+        return Rows(as_design("X", data.x), self._inputs.offset(offset, data.x.shape[-2]))
+
+    def _delivered(self, values: np.ndarray) -> Any:
+        values = super()._delivered(values)
+        if not self._options.get("on_device"):
+            return values
+        with engine_settings():
+            return jax.device_put(values)

@@ -50,13 +50,6 @@ def is_numbered(names: tuple[str, ...]) -> bool:
     return names == tuple(map(str, range(len(names))))
 
 
-def check_column_order(fitted: Any, new: Any) -> None:
-    """``fitted`` is the columns of X, or None. ``new`` is a design to predict at, or one row."""
-    axes = [] if fitted is None else axes_of(new)
-    if axes and set(axes[-1]) == set(fitted) and not axes[-1].equals(fitted):
-        raise ValueError("new has the columns of X in another order. Pass new[X.columns].")
-
-
 def _common(indexes: Mapping[str, Any]) -> Any:
     first, index = next(iter(indexes.items()), ("", ()))
     for other, labels in indexes.items():

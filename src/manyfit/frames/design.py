@@ -15,7 +15,7 @@ from manyfit.frames.dtypes import conformed
 from manyfit.frames.rows import KeptRows, Key
 from manyfit.frames.sources import Source, as_source
 from manyfit.frames.terms import check_width, full_rank
-from manyfit.frames.variables import Variable
+from manyfit.frames.variables import Variable, warn_of_unseen
 
 _BLOCK_NUMBERS = 2**16  # X is written column by column, so a block of its rows must stay in cache
 _COPIES = 3  # of X in a fit: ours, the engine's, and one weighted
@@ -136,8 +136,8 @@ class Encoder:
         source = as_source(data, " ".join(name for name, _ in wanted))
         if not (blocks := coded_blocks(self.columns, source.size) if sparse else []):
             check_dense(source.size, len(self.columns), _COPIES)
-        rows = KeptRows(source, {key: self._column(source, key) for key in wanted})
         missing = np.zeros(source.size, bool)
+        rows = KeptRows(source, {key: self._column(source, key, missing) for key in wanted})
         for variable in variables:
             missing |= variable.missing(rows)
         rows.drop(missing)
@@ -151,14 +151,20 @@ class Encoder:
         x[~np.isfinite(x) | missing[:, None]] = np.nan
         return x, offset
 
-    def _column(self, source: Source, key: Key) -> pd.Series:
+    def _column(self, source: Source, key: Key, missing: np.ndarray) -> pd.Series:
+        """Rows with a label that has no place in the fitted order are marked as ``missing``."""
         (name, verbatim), dtype = key, self.dtypes[key]
         # Labels stay labels, even if those of the new rows all look like numbers.
         column = source.column(name, verbatim or dtype.kind not in "biufM")
         try:
-            return conformed(column, dtype)
+            values = conformed(column, dtype)
         except (ValueError, TypeError) as error:
             reason = str(error).splitlines()[0].partition(" You might")[0]  # pandas' options
             raise ValueError(
                 f"Column {name!r} of the new rows is unlike the one fitted ({dtype}): {reason}"
             ) from None
+        if getattr(dtype, "ordered", False):
+            if (unseen := (values.isna() & column.notna()).to_numpy()).any():
+                warn_of_unseen(name, column, unseen, dtype.categories, source.where)
+            missing |= unseen
+        return values

@@ -7,8 +7,6 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import infer_dtype, is_object_dtype
 
-from manyfit.core.checks import nearest
-
 _TIMES = (datetime.date, datetime.timedelta, np.datetime64, np.timedelta64)
 _ZONED = r"[T ]\d.*(?:Z|[+-][\d:]+)$"
 _DAY = np.timedelta64(1, "D")
@@ -99,7 +97,7 @@ def decoded(values: pd.Series) -> pd.Series:
 def conformed(values: pd.Series, dtype: Any) -> pd.Series:
     """New rows with the ``dtype`` of the fitted ones, so that a term means the same on both.
 
-    A label that ``dtype`` lacks becomes a further category, if it needs no place in an order.
+    A label that ``dtype`` lacks becomes a further category, or missing if they are ordered.
     """
     if values.dtype == dtype and not isinstance(dtype, pd.CategoricalDtype):
         return values
@@ -132,10 +130,6 @@ def _recoded(values: pd.Series, dtype: pd.CategoricalDtype) -> pd.Series:
     known, seen = dtype.categories, pd.Series(values.cat.categories)
     seen = seen.astype(str) if known.inferred_type == "string" else conformed(seen, known.dtype)
     unseen = seen[~seen.isin(known)].drop_duplicates()
-    if len(unseen) and dtype.ordered:
-        label = unseen.tolist()[0]
-        hint = nearest(label, map(str, known))
-        raise ValueError(f"{label!r} is not one of the model's levels, which are ordered.{hint}")
-    labels = known.append(pd.Index(unseen)) if len(unseen) else known
+    labels = known.append(pd.Index(unseen)) if len(unseen) and not dtype.ordered else known
     codes = np.append(labels.get_indexer(pd.Index(seen)), -1)[values.cat.codes.to_numpy()]
     return pd.Series(pd.Categorical.from_codes(codes, labels, dtype.ordered), values.index)

@@ -39,11 +39,17 @@ _INSTEAD = {"factor": " Categories are written C().", "lag": " A lag is written 
 OperationKind = Literal["arithmetic", "logic", "function", "wrapper", "gap-aware", "opaque"]
 
 
+def caller_frame() -> tuple[Any, int]:
+    """That of the code that called this package, and its ``stacklevel`` for a warning."""
+    frame, depth = sys._getframe(), 0
+    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] == "manyfit":
+        frame, depth = frame.f_back, depth + 1
+    return frame, depth
+
+
 def caller_namespace() -> Mapping[str, Any]:
     """The variables of the code that called this package."""
-    frame: Any = sys._getframe()
-    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] == "manyfit":
-        frame = frame.f_back
+    frame = caller_frame()[0]
     return ChainMap(dict(frame.f_locals), frame.f_globals)
 
 

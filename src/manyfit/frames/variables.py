@@ -1,5 +1,6 @@
 """An expression with what it learnt from the fitted rows: its constants, or its levels."""
 
+import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -9,9 +10,10 @@ import pandas as pd
 from formulaic.transforms.contrasts import Contrasts, CustomContrasts, TreatmentContrasts
 
 from manyfit.core.checks import nearest
+from manyfit.core.text import printable
 from manyfit.frames.dtypes import as_factor, in_days, is_time, narrowed
 from manyfit.frames.evaluation import evaluate
-from manyfit.frames.expressions import Expression
+from manyfit.frames.expressions import Expression, caller_frame
 from manyfit.frames.groups import Grouping
 from manyfit.frames.rows import KeptRows
 from manyfit.frames.transforms import LEARNERS, Categories, Memory
@@ -72,19 +74,32 @@ class Variable:
             parts = {None: as_factor(first)}
             _, self.contrasts, given = declared or Categories(None)
             self.levels = parts[None].cat.categories if given is None else pd.Index(given)
-        values = self._numbers(parts, rows.where)
+        values = self._numbers(parts)
+        if (unknown := self._unknown(parts, values)).any():
+            raise ValueError(
+                _not_a_level(self.expression.text, parts[None], unknown, self.levels, rows.where)
+            )
         self.spans_intercept = self.levels is not None or _sums_to_one(values)
         if not (self.expression.rowwise or rows.grouping):
             self.portable = not summarises and self._repeats(rows.of(self.expression), values)
         return values
 
     def apply(self, rows: KeptRows) -> list[np.ndarray]:
-        """The values on other rows."""
-        values = self._numbers(self.value(rows).parts, rows.where)
+        """The values on other rows. A level that was not fitted gets the code -1, and a warning."""
+        parts = self.value(rows).parts
+        values = self._numbers(parts)
         # The fitted rows cannot show that x.ffill() borrows from others, if none had a gap.
         if not (self.expression.rowwise or self._repeats(rows.of(self.expression), values)):
             raise self.dependence()
+        if (unknown := self._unknown(parts, values)).any():
+            warn_of_unseen(self.expression.text, parts[None], unknown, self.levels, rows.where)
         return values
+
+    def _unknown(self, parts: Parts, values: list[np.ndarray]) -> np.ndarray:
+        """Which rows have a label that is not among the levels."""
+        if self.levels is None or not (lacking := values[0] < 0).any():
+            return np.zeros(0, bool)
+        return lacking & parts[None].notna().to_numpy()
 
     def dependence(self) -> ValueError:
         return ValueError(
@@ -140,9 +155,9 @@ class Variable:
         parts = {k: narrowed(v.set_axis(index).reindex(range(size))) for k, v in joined.items()}
         return Evaluated(parts, value.declared, missing)
 
-    def _numbers(self, parts: Parts, where: RowNamer) -> list[np.ndarray]:
+    def _numbers(self, parts: Parts) -> list[np.ndarray]:
         if self.levels is not None:
-            return [self._codes(as_factor(parts[None]), self.levels, where)]
+            return [_codes(as_factor(parts[None]), self.levels)]
         numbers = [in_days(part) for part in parts.values()]
         for part in numbers:
             if part.dtype.kind not in "biuf":
@@ -153,20 +168,6 @@ class Variable:
                 )
         return [part.to_numpy(np.float64, na_value=np.nan) for part in numbers]
 
-    def _codes(self, values: pd.Series, levels: pd.Index, where: RowNamer) -> np.ndarray:
-        codes, seen = values.cat.codes.to_numpy(), values.cat.categories
-        if seen is levels:
-            return codes
-        places = levels.astype(object).get_indexer(seen.astype(object))
-        if (places < 0).any():
-            row = int(np.argmax((codes >= 0) & (places[codes] < 0)))
-            label = seen.tolist()[codes[row]]
-            raise ValueError(
-                f"{self.expression.text} is {label!r} in {where(row)}, which is not one of the "
-                f"model's levels.{nearest(label, map(str, levels))}"
-            )
-        return np.append(places, -1)[codes]
-
     def _repeats(self, columns: list[pd.Series], values: list[np.ndarray]) -> bool:
         """Whether samples of the rows get the same values without the others."""
         size = len(columns[0])
@@ -175,7 +176,7 @@ class Variable:
         for rows in (lowest, [size - 1], [filled_in]):
             sample = [column.iloc[rows].reset_index(drop=True) for column in columns]
             try:
-                again = self._numbers(self._evaluate(sample, Memory(self.state)).parts, str)
+                again = self._numbers(self._evaluate(sample, Memory(self.state)).parts)
             except ValueError:
                 return False
             for new, old in zip(again, values, strict=True):
@@ -221,6 +222,37 @@ class Variable:
             (pattern.format(name=text, field=label), 0, np.append(column, np.nan))
             for label, column in zip(labels, matrix.to_numpy(float).T, strict=True)
         ]
+
+
+def _codes(values: pd.Series, levels: pd.Index) -> np.ndarray:
+    codes, seen = values.cat.codes.to_numpy(), values.cat.categories
+    if seen is levels:
+        return codes
+    if seen.dtype != levels.dtype:  # pandas would convert one to the other's type
+        seen, levels = seen.astype(object), levels.astype(object)
+    return np.append(levels.get_indexer(seen), -1)[codes]
+
+
+def _not_a_level(
+    name: str, values: pd.Series, unknown: np.ndarray, levels: Any, where: RowNamer
+) -> str:
+    row = int(np.argmax(unknown))
+    label = values.iloc[row : row + 1].tolist()[0]
+    return (
+        f"{name} is {label!r} in {where(row)}, which is not one of the model's levels."
+        f"{nearest(label, map(str, levels))}"
+    )
+
+
+def warn_of_unseen(
+    name: str, values: pd.Series, unknown: np.ndarray, levels: Any, where: RowNamer
+) -> None:
+    count = int(unknown.sum())
+    rows = (
+        "That row's prediction is" if count == 1 else f"The predictions of {count:,} such rows are"
+    )
+    message = f"{_not_a_level(name, values, unknown, levels, where)} {rows} NaN."
+    warnings.warn(printable(message), UserWarning, stacklevel=caller_frame()[1])
 
 
 def _incomplete(columns: list[pd.Series]) -> np.ndarray:

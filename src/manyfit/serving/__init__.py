@@ -1,0 +1,1 @@
+"""Predictions from a fit's estimates alone, with NumPy; and the file that stores them."""

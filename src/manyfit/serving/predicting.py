@@ -1,0 +1,97 @@
+"""``predict`` and ``predict_interval``, for a result and for a loaded model alike."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from manyfit.core.checks import check_choice, check_level
+from manyfit.core.habits import refusing_habits
+from manyfit.core.limits import check_memory
+from manyfit.core.types import Floats
+from manyfit.inference.prediction import SCALES, MeanFunction, Prediction
+from manyfit.serving.errors import Errors, times
+from manyfit.serving.means import Means
+from manyfit.serving.rows import Rows
+
+_BLOCK_PREDICTIONS = 2**14  # the steps of a link then stay in a core's own cache
+_BLOCK_NUMBERS = 2**19  # of a dense design
+
+
+class Predicting:
+    """Everything is done with NumPy, so that a new number of rows compiles nothing."""
+
+    _alone: bool
+
+    @property
+    def _solution(self) -> np.ndarray:
+        """The coefficients, with a row per data set."""
+        raise NotImplementedError
+
+    @property
+    def _means(self) -> Means:
+        raise NotImplementedError
+
+    def _errors(self, cov: str | None) -> Errors:
+        raise NotImplementedError
+
+    def _rows(self, new: Any, offset: Any) -> Rows:
+        raise NotImplementedError
+
+    def _delivered(self, values: np.ndarray) -> Any:
+        return values[0] if self._alone else values
+
+    @refusing_habits
+    def predict(self, new: Any = None, offset: Any = None, scale: str = "response") -> Floats:
+        """The mean at the data, or at ``new``: a design, or a frame if a formula was fitted.
+
+        ``scale="link"`` gives the linear predictor.
+        """
+        return self._predict(new, offset, scale)[0]
+
+    @refusing_habits
+    def predict_interval(
+        self,
+        new: Any = None,
+        offset: Any = None,
+        scale: str = "response",
+        level: float = 0.95,
+        cov: str | None = None,
+    ) -> Prediction:
+        """``predict``, with a confidence interval for the mean and a standard error."""
+        return Prediction(*self._predict(new, offset, scale, check_level(level), cov))
+
+    def _predict(
+        self, new: Any, offset: Any, scale: str, level: float | None = None, cov: str | None = None
+    ) -> list[Any]:
+        check_choice("scale", scale, SCALES)
+        coef, rows = self._solution, self._rows(new, offset)
+        means = self._means if scale == "response" else None
+        shape = 1 if level is None else 4, len(coef), rows.x.shape[-2]
+        check_memory(f"Predicting {shape[1] * shape[2]:,} rows", 8 * shape[0] * shape[1] * shape[2])
+        errors = None if level is None else self._errors(cov)
+        mean_of = MeanFunction.fitted if new is None else MeanFunction.new
+        found = np.empty(shape)
+        with np.errstate(all="ignore"):
+            for sets, part in _blocks(len(coef), rows):
+                x, shift = rows.block(sets, part)
+                eta = times(x, coef[sets]) + shift
+                parts = [eta] if means is None else means(mean_of, sets, eta)
+                if errors is not None and level is not None:
+                    se, reach = errors.at(sets, x, level)
+                    if means is None:
+                        parts += [eta - reach, eta + reach, se]
+                    else:
+                        parts += means(MeanFunction.interval, sets, eta, parts[0], reach, se)
+                for whole, block in zip(found, parts, strict=True):
+                    whole[sets, part] = block
+        return [self._delivered(whole) for whole in found]
+
+
+def _blocks(count: int, rows: Rows) -> Iterator[tuple[slice, slice]]:
+    n, p = rows.x.shape[-2:]
+    size = max(1, min(_BLOCK_PREDICTIONS, _BLOCK_NUMBERS * (1 if rows.dense else 8) // p))
+    step = max(1, size // max(n, 1))
+    for first in range(0, count, step):
+        for begin in range(0, n, size):
+            yield slice(first, first + step), slice(begin, begin + size)

@@ -1,0 +1,113 @@
+"""The rows to predict at, checked against the model."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from manyfit.batch.arrays import as_numbers
+from manyfit.core.checks import nearest
+from manyfit.core.indexes import axes_of, column_names, index_of, is_numbered, shared_index
+
+
+class Rows(NamedTuple):
+    """Each array is shared by the data sets, or has a first axis for them."""
+
+    x: Any  # an array of any real type, or a CSR array
+    offset: Any
+
+    @property
+    def dense(self) -> bool:
+        return isinstance(self.x, np.ndarray)
+
+    def block(self, sets: slice, rows: slice) -> tuple[Any, Any]:
+        """In float64, and with an offset of 0 if there is none."""
+        x = self.x[rows] if self.x.ndim == 2 else self.x[sets, rows]
+        x = np.asarray(x, np.float64) if self.dense else x
+        if self.offset is None:
+            return x, 0.0
+        return x, self.offset[rows] if self.offset.ndim == 1 else self.offset[sets, rows]
+
+
+class Inputs(NamedTuple):
+    """What a model takes."""
+
+    p: int
+    count: int | None  # of data sets, in a batch
+    has_offset: bool
+    columns: tuple[str, ...] | None  # of X, if it was a frame
+    encode: Callable[..., tuple[Any, Any]] | None  # a formula's
+
+    def rows(self, new: Any, offset: Any) -> Rows:
+        shared_index(index_of(new), {"offset": offset}, "new")
+        if isinstance(new, list | tuple) and new and isinstance(new[0], dict):
+            import pandas as pd
+
+            new = pd.DataFrame(list(new))  # records, as JSON gives them
+        if self.encode is not None and not _is_array(new):
+            new, encoded = self.encode(
+                new.to_dict() if len(axes_of(new)) == 1 else new, sparse=True
+            )
+            if offset is not None and encoded is not None:
+                raise ValueError("offset cannot be given: it is read from the new frame.")
+            offset = encoded if offset is None else offset
+        elif self.columns is not None:
+            new = _by_name(new, self.columns)
+        x = as_design("new", new)
+        x = x.reshape(1, -1) if x.ndim == 1 else x
+        rows = x.shape[-2] if x.ndim else 1
+        self.check_shape("new", x, (rows, self.p))
+        if offset is None and self.has_offset:
+            raise ValueError("The fit has an offset, so give offset for the new rows too.")
+        return Rows(x, self.offset(offset, rows))
+
+    def offset(self, given: Any, rows: int) -> Any:
+        if given is None:
+            return None
+        offset = np.asarray(as_numbers("offset", given))
+        offset = np.broadcast_to(offset, rows) if offset.ndim == 0 else offset
+        self.check_shape("offset", offset, (rows,))
+        return offset
+
+    def check_shape(self, name: str, array: Any, shape: tuple[int, ...]) -> None:
+        allowed = [shape] if self.count is None else [shape, (self.count, *shape)]
+        if array.shape not in allowed:
+            shapes = " or ".join(map(str, allowed))
+            raise ValueError(f"{name} must have shape {shapes}, not {array.shape}.")
+
+
+def as_design(name: str, x: Any) -> Any:
+    """A NumPy array, or a CSR array if it is sparse."""
+    if not hasattr(x, "tocsr"):
+        return np.asarray(as_numbers(name, x))
+    from scipy import sparse
+
+    x = sparse.csr_array(x.tocsr())
+    as_numbers(name, x.data)
+    return x.astype(np.float64, copy=False)
+
+
+def _is_array(value: Any) -> bool:
+    array = isinstance(value, list | tuple) or hasattr(value, "__array_namespace__")
+    return array or hasattr(value, "tocsr")
+
+
+def _by_name(new: Any, fitted: tuple[str, ...]) -> Any:
+    """The columns of X, from a frame, one of its rows or a dictionary. Others go by position."""
+    names = tuple(map(str, new)) if isinstance(new, dict) else column_names(new)
+    if names is None or (names == fitted and not isinstance(new, dict)):
+        return new
+    places = {name: j for j, name in enumerate(names)}
+    if absent := [name for name in fitted if name not in places]:
+        if is_numbered(names) or is_numbered(fitted):
+            return new
+        hint = nearest(absent[0], places.keys() - {*fitted})
+        raise ValueError(
+            f"new has no column {absent[0]!r}, which X had.{hint} "
+            "To match columns by position, pass its .to_numpy()."
+        )
+    order = [places[name] for name in fitted]
+    if isinstance(new, dict):
+        values = list(new.values())
+        return np.stack(np.broadcast_arrays(*(values[j] for j in order)), axis=-1)
+    return new.take(order, axis=new.ndim - 1) if axes_of(new) else new.select(list(fitted))

@@ -1,0 +1,70 @@
+"""A batch as a sequence, and the messages for other libraries' spellings."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import manyfit as mf
+from manyfit.batch import snapshot
+
+rng = np.random.default_rng(0)
+X = np.column_stack([np.ones(40), rng.normal(size=(40, 2))])
+Y = rng.normal(size=(6, 40))
+COEF = np.linalg.lstsq(X, Y.T)[0].T
+
+
+@pytest.mark.parametrize(
+    "index", [4, -1, np.int8(2), slice(1, None, 2), [5, 0, 0], COEF[:, 1] > 0], ids=repr
+)
+def test_a_batch_is_indexed_like_an_array(index):
+    part = mf.fit(mf.OLS(), X, Y)[index]
+    assert_allclose(part.coef, COEF[index])
+    assert_allclose(part.predict(), COEF[index] @ X.T)
+    assert_allclose(part.residuals(), (Y - COEF @ X.T)[index])
+
+
+def test_a_batch_has_a_length_and_one_fit_has_none():
+    batch = mf.fit(mf.OLS(), X, Y)
+    assert len(batch) == 6 and len(batch[2:][1:]) == 3 and batch[0]
+    assert_allclose([fit.coef for fit in batch], COEF)
+    for index, kind in [(6, IndexError), ([True], IndexError), ([], IndexError), ("x1", TypeError)]:
+        with pytest.raises(kind):
+            batch[index]
+    with pytest.raises(TypeError, match="one data set"):
+        len(batch[0])
+
+
+def test_a_part_takes_its_own_settings():
+    batch = mf.fit(mf.BoxCox(mf.each([0.0, 1.0])), X, np.exp(Y[0]))
+    expected = [np.exp(X @ COEF[0]), X @ np.linalg.lstsq(X, np.exp(Y[0]))[0]]
+    expected = np.where(np.array(expected) > 0, expected, np.nan)
+    assert batch[1].estimator.lam == 1
+    assert_allclose(batch.predict(), expected)
+    assert_allclose(batch[::-1].predict(X), expected[::-1])
+
+
+def test_a_part_notices_that_the_callers_array_has_changed(monkeypatch):
+    monkeypatch.setattr(snapshot, "_MOST_COPIED", 200)
+    y = Y.copy()
+    part = mf.fit(mf.OLS(), X, y)[3]
+    y[3] = 0
+    with pytest.raises(ValueError, match="changed since"):
+        part.residuals()
+
+
+@pytest.mark.parametrize(
+    ("habit", "spelling"),
+    [
+        (lambda fit: fit.params, r"fit\.coef"),
+        (lambda fit: fit.bse, r"fit\.se"),
+        (lambda fit: fit.pvalues, r"fit\.p_value"),
+        (lambda fit: fit.conf_int(0.05), "level=0.95"),
+        (lambda fit: fit.conf_int(alpha=0.05), "level=0.95"),
+        (lambda fit: fit.predict(exog=X), "new"),
+        (lambda _: mf.fit(mf.OLS(), X, Y, cov_type="HC3"), 'cov="hc3"'),
+        (lambda _: mf.add_constant(X), "np.ones"),
+    ],
+)
+def test_a_habit_from_statsmodels_is_told_our_spelling(habit, spelling):
+    with pytest.raises((AttributeError, TypeError, ValueError), match=spelling):
+        habit(mf.fit(mf.OLS(), X, Y[0]))
