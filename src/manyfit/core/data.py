@@ -26,6 +26,16 @@ class Data(Value):
     clusters: Any = None
 
 
+class Partial(Value):
+    """How a data set with no whole fit was reduced to a problem that has one."""
+
+    found: Any  # whether it was; if not, nothing is idle or aside
+    solution: Any  # (p,): one of the many, with zeros in the idle columns
+    idle: Any  # (p,): columns that the others determine, on the rows that are left
+    aside: Any  # (n,): -1 or 1 in a row whose linear predictor goes to that infinity, else 0
+    rank: Any  # of X on all its rows, those set aside included
+
+
 class Fit(Value, Extras[Array]):
     """An estimate for one data set. Under ``jit``, the parts nobody reads cost nothing.
 
@@ -33,7 +43,8 @@ class Fit(Value, Extras[Array]):
     estimator, such as ``prior_df``; its entries can be read as attributes too.
 
     With clusters, ``cov_type`` names the covariance behind ``se`` and ``cov``, and ``df`` holds
-    each coefficient's degrees of freedom.
+    each coefficient's degrees of freedom. ``partial`` is None unless ``manyfit.fit`` found partial
+    answers for some data sets that failed.
     """
 
     coef: Array
@@ -48,6 +59,7 @@ class Fit(Value, Extras[Array]):
     extra: dict[str, Array] = field(default_factory=dict)
     df: Any = None
     cov_type: str = static(default="model")
+    partial: Partial | None = None
 
     def completed(self, df_resid: Array) -> "Fit":
         """Fill in what the estimator left out, so that every fit has the same fields."""

@@ -51,6 +51,14 @@ class Depends(Flag):
     ROW_ORDER = auto()
 
 
+class Reduces(Flag):
+    """What can be left out of a data set that has no fit, for a partial answer from the rest."""
+
+    NOTHING = 0
+    COLUMNS = auto()  # aliased ones: the fitted values depend only on the span of X
+    ROWS = auto()  # those that an estimate at infinity fits perfectly
+
+
 class Objective(NamedTuple):
     """What an estimate minimises: minus a log-likelihood, with any penalty, at dispersion 1."""
 
@@ -88,6 +96,8 @@ class Estimator(Registered, abstract=True):
                 cls.takes_sparse = False  # type: ignore[assignment, method-assign]
             if "maximises_likelihood" not in vars(cls):
                 cls.maximises_likelihood = False  # type: ignore[assignment, method-assign]
+            if "reduces" not in vars(cls):
+                cls.reduces = Estimator.reduces  # type: ignore[method-assign]
             if "objective" not in vars(cls):
                 cls.objective = Estimator.objective  # type: ignore[method-assign]
                 cls.profiles_by_default = False  # type: ignore[assignment, method-assign]
@@ -154,6 +164,11 @@ class Estimator(Registered, abstract=True):
     def needs_full_rank(self) -> bool:
         """Whether invalid data, too few rows or dependent columns fail it before ``solve`` does."""
         return True
+
+    @property
+    def reduces(self) -> Reduces:
+        """For partial answers. ``solve`` then meets columns of zeros, which ``work`` allows for."""
+        return Reduces.COLUMNS | Reduces.ROWS if self.maximises_likelihood else Reduces.NOTHING
 
     @property
     def spare_rows(self) -> int:

@@ -1,6 +1,7 @@
 """One estimator, one data set and its fit: the argument of every statistic."""
 
 import math
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -24,6 +25,9 @@ from manyfit.solve.passes import Solver, provisional
 from manyfit.solve.workspace import Workspace
 
 T = TypeVar("T")
+Statistic = TypeVar("Statistic", bound=Callable[..., Any])
+
+REDUCIBLE: set[Callable[..., Any]] = set()
 
 _IMMATERIAL = 0.01  # in standard errors: a gap between two estimates that no sandwich would show
 
@@ -36,6 +40,15 @@ class Missing(Unavailable):
         hint = " Use manyfit.bootstrap or manyfit.permutation_test." if field == "cov" else ""
         super().__init__(f"{type(estimator).__name__} has no {what}.{hint}")
         self.field = field
+
+
+def reducible(statistic: Statistic) -> Statistic:
+    """Declare that a statistic is right on the reduced problem of a partial fit.
+
+    It must give NaN for whatever is not ``estimable``. Any other statistic is NaN on such a fit.
+    """
+    REDUCIBLE.add(statistic)
+    return statistic
 
 
 class Fitted:
@@ -67,6 +80,27 @@ class Fitted:
         """The same estimator on other data."""
         work = Workspace(data, solver)
         return Fitted(self.estimator, work, self.estimator.run(work), key)
+
+    # These four differ only on the reduced problem of a partial fit.
+
+    def estimable(self, rows: Array) -> Array:
+        """Whether the data determine each of ``rows @ coef``."""
+        return jnp.ones(len(rows), bool)
+
+    @property
+    def aside(self) -> Array:
+        """-1 or 1 in a row whose linear predictor goes to that infinity, else 0."""
+        return jnp.zeros(self.rows.y.shape, jnp.int8)
+
+    @property
+    def whole(self) -> Workspace:
+        """With the rows set aside."""
+        return self.work
+
+    @property
+    def rank(self) -> Array:
+        """Of X on all its rows."""
+        return self.rows.count - self.work.df_resid
 
     def refuse(self, what: str, *kinds: Kind, remedy: str = "") -> None:
         if self.kind in kinds:
