@@ -1,0 +1,180 @@
+"""Partial answers for the data sets of a batch that failed: a further pass over those alone."""
+
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple, TypeVar
+
+import jax
+import numpy as np
+
+from manyfit.batch.arrays import batch_size, split
+from manyfit.batch.fitting import fit_batch
+from manyfit.batch.statistics import map_statistic
+from manyfit.batch.transfer import Numbers
+from manyfit.core.data import Data, Fit, Partial
+from manyfit.core.each import select
+from manyfit.core.estimability import Estimability
+from manyfit.estimators.contract import Estimator, Reduces
+from manyfit.estimators.reduced import REDUCIBLE_FAILURES, Reducing
+from manyfit.inference.partial import generalised, has_rule, on_reduced
+
+T = TypeVar("T")
+
+_MOST_COPIED = 2**24  # numbers at a time, since every data set of a memory map may have failed
+
+
+def take(data: Data, index: Any) -> Data:
+    """Some data sets of a batch."""
+    if batch_size(data) is None:
+        return data
+    return data.replace(**{name: getattr(data, name)[index] for name in split(data)[1]})
+
+
+def partly_answered(fit: Fit) -> np.ndarray:
+    """Whether each data set has a partial answer."""
+    return np.zeros(len(fit.status), bool) if fit.partial is None else np.asarray(fit.partial.found)
+
+
+def fit_partially(estimator: Estimator, data: Data, **options: Any) -> Fit:
+    """``fit_batch``, with what the data determine of each fit that failed. Statuses stay."""
+    fit = fit_batch(estimator, data, **options)
+    status = np.asarray(fit.status)
+    if not status.any() or select(estimator, 0).reduces == Reduces.NOTHING:
+        return fit
+    exact = options | {"dtype": np.float64, "on_device": False}
+    answers = None
+    for index in _pieces(np.isin(status, REDUCIBLE_FAILURES), data):
+        part = fit_batch(Reducing(select(estimator, index)), take(data, index), **exact)
+        if (found := partly_answered(part)).any():
+            answers = answers or _writable(fit).replace(partial=_none_reduced(fit, data))
+            part = part.replace(status=status[index])
+            _put(answers, index[found], part if found.all() else _rows(part, found))
+    return fit if answers is None else _placed(answers, options)
+
+
+def map_partially(
+    statistic: Callable[..., Any],
+    estimator: Estimator,
+    data: Data,
+    fit: Fit,
+    arguments: dict[str, Any],
+    *,
+    batched: dict[str, Any],
+    **options: Any,
+) -> Any:
+    """``map_statistic``, with partial fits taken apart, through their reduced problems."""
+    found = partly_answered(fit)
+    values = None
+    if not (found.all() and has_rule(statistic)):
+        whole = _as_failures(fit, found)
+        values = map_statistic(
+            statistic, estimator, data, whole, arguments, batched=batched, **options
+        )
+        if not (found.any() and has_rule(statistic)):
+            return values
+        values = _writable(values)
+    arguments = arguments | {"of": statistic}
+    for index, part in _map_reduced(on_reduced, estimator, data, fit, arguments, batched, options):
+        if values is None:
+            values = jax.tree.map(lambda a: np.empty((len(found), *a.shape[1:]), a.dtype), part)
+        _put(values, index, part)
+    return _placed(values, options)
+
+
+class ReducedModel(NamedTuple):
+    """For an estimable x, x'β is ``x @ solution`` with the variance ``x @ cov @ x``."""
+
+    solution: np.ndarray
+    cov: np.ndarray | None
+    rule: Estimability
+
+
+def reduced_models(
+    estimator: Estimator,
+    data: Data,
+    fit: Fit,
+    cov: str | None = None,
+    with_cov: bool = True,
+    **options: Any,
+) -> dict[int, ReducedModel]:
+    """By position, for each data set that has a partial answer."""
+    if fit.partial is None:
+        return {}
+    solutions, asides = np.asarray(fit.partial.solution), np.asarray(fit.partial.aside)
+    arguments, models = {"cov": cov, "with_cov": with_cov}, {}
+    rules: dict[Any, Estimability] = {}  # genes on one design have few patterns of zeros
+    for index, (nulls, errors, covs) in _map_reduced(
+        generalised, estimator, data, fit, arguments, {}, options
+    ):
+        for k, i in enumerate(index.tolist()):
+            x, aside = data.x[i] if data.x.ndim == 3 else data.x, asides[i]
+            own = data.x.ndim == 3 or data.weights is not None
+            if (key := i if own else aside.tobytes()) not in rules:
+                rows = np.flatnonzero(aside)
+                rules[key] = Estimability.of(nulls[k], errors[k], _as_host(x[rows]), aside[rows])
+            models[i] = ReducedModel(solutions[i], None if covs is None else covs[k], rules[key])
+    return models
+
+
+def _as_host(x: Any) -> Any:
+    return np.asarray(x, float)
+
+
+def _map_reduced(
+    statistic: Callable[..., Any],
+    estimator: Estimator,
+    data: Data,
+    fit: Fit,
+    arguments: dict[str, Any],
+    batched: dict[str, Any],
+    options: dict[str, Any],
+) -> Iterator[tuple[np.ndarray, Any]]:
+    options = options | {"on_device": False}
+    for index in _pieces(partly_answered(fit), data):
+        part = _rows(fit.replace(cov=None, weights=None), index)
+        part = part.replace(status=np.zeros_like(part.status))
+        given = select(estimator, index), take(data, index), part, arguments
+        yield index, map_statistic(statistic, *given, batched=_rows(batched, index), **options)
+
+
+def _pieces(wanted: np.ndarray, data: Data) -> Iterator[np.ndarray]:
+    n, p = data.x.shape[-2:]
+    index, step = np.flatnonzero(wanted), _MOST_COPIED // (n * (p if data.x.ndim == 3 else 1) + p * p)
+    return (index[begin : begin + max(step, 1)] for begin in range(0, len(index), max(step, 1)))
+
+
+def _none_reduced(fit: Fit, data: Data) -> Partial:
+    (count, p), n = fit.coef.shape, data.x.shape[-2]
+    idle, aside = np.zeros((count, p), bool), np.zeros((count, n), np.int8)
+    solution, rank = np.array(fit.coef, np.float64), np.full(count, float(p))
+    return Partial(np.zeros(count, bool), solution, idle, aside, rank)
+
+
+def _as_failures(fit: Fit, found: np.ndarray) -> Fit:
+    """Without its partial answers, of which a statistic that has no rule must see nothing."""
+    fit = fit.replace(partial=None)
+    if not found.any():
+        return fit
+    blank = jax.tree.map(np.array, fit)
+    for array in jax.tree.leaves(blank):
+        if array.dtype.kind == "f":
+            array[found] = np.nan
+    return blank
+
+
+def _rows(tree: T, index: np.ndarray) -> T:
+    def chosen(leaf: Any) -> Any:
+        return Numbers(leaf.array[index]) if isinstance(leaf, Numbers) else leaf[index]
+
+    return jax.tree.map(chosen, tree)
+
+
+def _writable(tree: T) -> T:
+    return jax.tree.map(lambda array: np.require(array, requirements="W"), tree)
+
+
+def _put(tree: Any, index: np.ndarray, part: Any) -> None:
+    jax.tree.map(lambda array, rows: array.__setitem__(index, rows), tree, part)
+
+
+def _placed(tree: T, options: dict[str, Any]) -> T:
+    return jax.device_put(tree) if options.get("on_device") else tree
