@@ -13,6 +13,7 @@ from manyfit.batch.transfer import Numbers
 from manyfit.core.data import Data, Fit, Partial
 from manyfit.core.each import select
 from manyfit.core.estimability import Estimability
+from manyfit.core.sparse import SparseMatrix
 from manyfit.estimators.contract import Estimator, Reduces
 from manyfit.estimators.reduced import REDUCIBLE_FAILURES, Reducing
 from manyfit.inference.partial import generalised, has_rule, on_reduced
@@ -116,7 +117,7 @@ def reduced_models(
 
 
 def _as_host(x: Any) -> Any:
-    return np.asarray(x, float)
+    return x.tocsr() if isinstance(x, SparseMatrix) else np.asarray(x, float)
 
 
 def _map_reduced(

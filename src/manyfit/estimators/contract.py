@@ -11,6 +11,7 @@ from jax import Array
 
 from manyfit.core.checks import Unavailable
 from manyfit.core.data import Data, Fit
+from manyfit.core.habits import Habits, fits_data
 from manyfit.core.names import snake_case
 from manyfit.core.status import Status, first, when
 from manyfit.core.value import Registered
@@ -68,7 +69,7 @@ class Objective(NamedTuple):
     one_minimum: Array | bool = False  # which spares a restricted fit its further starts
 
 
-class Estimator(Registered, abstract=True):
+class Estimator(Registered, Habits, abstract=True):
     """A subclass supplies ``solve``. Its annotated attributes are its settings.
 
     The other members are declarations, as attributes or properties. Inference gives what follows
@@ -261,6 +262,7 @@ class Estimator(Registered, abstract=True):
 
     # What the library does with it.
 
+    @fits_data
     def fit(self, data: Data) -> Fit:
         """Fit one data set, in the precision it is given. Use it under jit, vmap and grad."""
         from manyfit.batch.direct import fit_directly

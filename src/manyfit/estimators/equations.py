@@ -128,7 +128,7 @@ class Equations(NamedTuple):
             return influence
         # One solve removes only part of the pilot's error, and the estimate carries the rest.
         kept = jnp.eye(len(inverse), dtype=inverse.dtype) - dot(inverse, basis.gram(self.curvature))
-        before = invert(basis.gram(self.pilot.weights))[0]
+        before = invert(factor.gram(self.pilot.weights))[0]
         return influence + dot(dot(kept, before), scores(self.pilot, basis, before))
 
 

@@ -98,9 +98,9 @@ class Fitted:
         return self.work
 
     @property
-    def rank(self) -> Array:
+    def rank(self) -> Array | int:
         """Of X on all its rows."""
-        return self.rows.count - self.work.df_resid
+        return self.work.rank
 
     def refuse(self, what: str, *kinds: Kind, remedy: str = "") -> None:
         if self.kind in kinds:

@@ -5,7 +5,7 @@ from jax import Array, lax
 
 from manyfit.core.data import Fit
 from manyfit.core.status import Status, first
-from manyfit.estimators.contract import Estimator
+from manyfit.estimators.contract import Estimator, Reduces
 from manyfit.estimators.equations import Equations
 from manyfit.estimators.fitted import Fitted
 from manyfit.estimators.glm.maximum import maximum_likelihood
@@ -31,6 +31,7 @@ class LossMinimiser(Estimator, abstract=True):
     """
 
     paddable = True
+    reduces = Reduces.COLUMNS
 
     def loss(self, y: Array, eta: Array) -> Array:
         """Elementwise, with a second derivative in the linear predictor, offset included."""

@@ -27,7 +27,7 @@ REDUCIBLE_FAILURES = (Status.RANK_DEFICIENT, Status.NO_FINITE_MLE, Status.TOO_FE
 def reduced(work: Workspace, idle: Array, aside: Array, earlier: Any = Status.OK) -> Redesigned:
     weights = jnp.where(aside == 0, work.rows.weigh(jnp.ones_like(work.rows.y)), 0)
     rest = Workspace(work.data.replace(weights=weights), work.solver)
-    return Redesigned(rest, rest.x, earlier, idle=idle)
+    return Redesigned(rest, rest.data.x, earlier, idle=idle)
 
 
 def sets_rows_aside(estimator: Estimator) -> bool:
@@ -42,6 +42,10 @@ class Reducing(Estimator, abstract=True):
     """Runs ``estimator`` on the reduced problem. The status is that problem's."""
 
     estimator: Estimator
+
+    @property
+    def takes_sparse(self) -> bool:
+        return self.estimator.takes_sparse
 
     def workload(self, n: int, p: int) -> int:
         return self.estimator.workload(n, p) + 12 * n + 2 * p * p
@@ -59,7 +63,7 @@ class Reducing(Estimator, abstract=True):
             aside, direction = separation(design, self._sides(work), used > 0, idle * squares)
             idle = aliasing(design, used * (aside == 0)).idle
 
-        null = NullSpace.of(design, reduced(work, idle, aside), idle)
+        null = NullSpace.of(design, reduced(work, idle, aside))
         proven = null.exact
         if separates:
             # The proof: a direction that moves those rows to their sides, and no other at all.
@@ -115,7 +119,7 @@ class ReducedFitted(Fitted):
 
     @cached_property
     def null(self) -> NullSpace:
-        null = NullSpace.of(self._given.work.design, self.work, self.partial.idle)  # type: ignore[arg-type]
+        null = NullSpace.of(self.whole.design, self.work)
         used = self.rows.mask(self.work.design.ones)
         self.doubt(self.work.design.factor(used).status)
         self.doubt(self.work.solver.needs_care(~null.exact))

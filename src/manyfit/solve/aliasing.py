@@ -9,8 +9,8 @@ from manyfit.numerics import tolerances
 from manyfit.numerics.elementary import divide
 from manyfit.numerics.sums import dot, total
 from manyfit.numerics.tolerances import epsilon, rounding
-from manyfit.solve.design import Design
-from manyfit.solve.redesign import Redesigned
+from manyfit.solve.design import Design, Factor
+from manyfit.solve.workspace import Workspace
 
 _SAFETY = 16  # on an estimate of rounding error
 
@@ -25,7 +25,7 @@ def aliasing(design: Design, used: Array) -> Aliasing:
     squares = jnp.diagonal(design.gram(used))
     squares, p = jnp.where(squares > 0, squares, 1), len(squares)
     # As the damping vanishes, it times the damped inverse becomes the projection on the null space.
-    damping = (10 * rounding(used)) ** 2 if design.careful else tolerances.RESOLVED(used)
+    damping = jnp.where(design.orthogonalised, (10 * rounding(used)) ** 2, tolerances.RESOLVED(used))
     scale = jnp.sqrt(damping * squares)
     projection = design.factor(used, jnp.diag(scale**2)).inverse * jnp.outer(scale, scale)
     later = 1 + jnp.arange(p, dtype=used.dtype) / (4 * p)  # of two alike, the first is kept
@@ -52,19 +52,15 @@ class NullSpace(NamedTuple):
     exact: Array  # whether the dependences hold but for rounding
 
     @staticmethod
-    def of(design: Design, reduced: Redesigned, idle: Array) -> "NullSpace":
-        """``design`` has all the columns, of which ``reduced`` leaves out the ``idle`` ones."""
-        used = reduced.rows.mask(design.ones)
+    def of(design: Design, reduced: Workspace) -> "NullSpace":
+        """On the rows of ``reduced``. ``design`` has its idle columns as they were."""
+        used, idle = reduced.rows.mask(design.ones), jnp.asarray(reduced.idle)
         gram, factor = design.gram(used), reduced.design.factor(used)
         if design.careful:
-            moments = lax.map(
-                lambda axis: factor.moment(used * design.predict(axis)),
-                jnp.diag(idle.astype(used.dtype)),
-            ).T
+            basis = _by_residuals(design, factor, used, idle)
         else:
             moments = jnp.where(~idle[:, None] & idle[None, :], gram, 0)
-        fitted = factor.restore_rows(dot(factor.basis_inverse, moments))
-        basis = jnp.diag(idle.astype(used.dtype)) - fitted
+            basis = jnp.diag(idle.astype(used.dtype)) - dot(factor.inverse, moments)
 
         lengths = jnp.sqrt(jnp.diagonal(gram))
         sizes = dot(lengths, jnp.abs(basis))  # of the terms that cancel
@@ -90,3 +86,18 @@ class NullSpace(NamedTuple):
     def estimable(self, rows: Array) -> Array:
         """Whether each of ``rows @ coef`` is."""
         return jnp.all(jnp.abs(dot(rows, self.basis)) <= dot(jnp.abs(rows), self.error), axis=1)
+
+
+def _by_residuals(design: Design, factor: Factor, used: Array, idle: Array) -> Array:
+    """Each idle column's axis, less that column's regression on the others."""
+
+    def add(state: tuple[Array, Array]) -> tuple[Array, Array]:
+        basis, left = state
+        j = jnp.argmax(left)
+        change = jnp.zeros(len(idle), used.dtype).at[j].set(1)
+        for _ in range(2):  # the second time takes out the rounding of the first
+            change -= factor.solve(used * design.predict(change))
+        return basis.at[:, j].set(change), left.at[j].set(False)
+
+    start = jnp.zeros((len(idle), len(idle)), used.dtype), idle
+    return lax.while_loop(lambda state: state[1].any(), add, start)[0]

@@ -98,6 +98,11 @@ class Design(Operand):
     def dtype(self) -> Any:
         return self.x.dtype
 
+    @property
+    def orthogonalised(self) -> Array:
+        """The columns whose dependences a factor can see to rounding, and not just to its root."""
+        return jnp.full(self.shape[1], self.careful)
+
     def predict(self, coef: Array) -> Array:
         return kernels.current().predict(self, coef)
 

@@ -19,14 +19,22 @@ class _Padded(Design):
 
     def factor(self, weights: Array | None, penalty: Array | None = None) -> Factor:
         filler = jnp.diag(self.idle.astype(self.x.dtype))
-        return super().factor(weights, filler if penalty is None else filler + penalty)
+        factor = super().factor(weights, filler if penalty is None else filler + penalty)
+        basis = _Padded(**vars(factor.basis) | {"idle": self.idle})
+        return _PaddedFactor(*factor._replace(basis=basis))
+
+
+class _PaddedFactor(Factor):
+    def gram(self, weights: Array | None, penalty: Array | None = None) -> Array:
+        basis: Any = self.basis
+        return super().gram(weights, penalty) + jnp.diag(basis.idle.astype(basis.dtype))
 
 
 class Redesigned(Workspace):
     """``parent`` with ``x`` for its design. Columns marked ``idle`` count for nothing.
 
-    ``earlier`` is a status that rules out any fit. With ``repeated`` no fit is deferred, because
-    that would throw away all the refits before it.
+    So do any in the places of the parent's idle columns. ``earlier`` is a status that rules out any
+    fit. With ``repeated`` no fit is deferred, because that would throw away all the refits before.
     """
 
     def __init__(
@@ -40,11 +48,14 @@ class Redesigned(Workspace):
     ) -> None:
         solver = parent.solver.replace(shared_design=False)
         sparse = isinstance(x, SparseMatrix)
+        if parent.idle is not None:
+            inherited = jnp.pad(parent.idle, (0, x.shape[1] - len(parent.idle)))
+            idle = inherited if idle is None else idle | inherited
         x = x if idle is None or sparse else jnp.where(idle[None, :], 0, x)
         super().__init__(
             parent.data.replace(x=x), solver.replace(axis=None) if repeated else solver
         )
-        self._earlier = earlier
+        self._earlier, self.idle = earlier, idle
         if idle is not None:
             design: Any = self.design
             self.design = design.without(idle) if sparse else _Padded(**vars(design), idle=idle)
@@ -53,3 +64,9 @@ class Redesigned(Workspace):
     @cached_property
     def status(self) -> Array:
         return first(self._earlier, super().status)
+
+
+def with_rows(work: Workspace, **changes: Any) -> Workspace:
+    """The same design, idle columns and all, with other responses, weights or offsets."""
+    other = Workspace(work.data.replace(**changes), work.solver)
+    return other if work.idle is None else Redesigned(other, work.data.x, 0, idle=work.idle)

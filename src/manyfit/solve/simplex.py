@@ -74,7 +74,8 @@ class _Programme(NamedTuple):
 
     def pivot(self, at: _Tableau) -> _Tableau:
         n, p = self.design.x.shape
-        signs, loose, pull = jnp.sign(at.residuals), at.held < 0, self.pull(at)
+        signs, pull = jnp.sign(at.residuals), self.pull(at)
+        loose = (at.held < 0) & (jnp.diagonal(self.gram) > 0)  # an idle column has no edge
         gain = jnp.abs(pull) - jnp.where(loose, 0, 1)
         length = jnp.sqrt(jnp.sum(dot(at.edges, self.gram) * at.edges, axis=1))
         # The steepest edge, measured in fitted values so that the units of X cannot matter.

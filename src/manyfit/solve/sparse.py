@@ -87,6 +87,10 @@ class SparseDesign(Design):
     def ones(self) -> Array:
         return jnp.ones(len(self.matrix), self.dtype)
 
+    @property
+    def orthogonalised(self) -> Array:
+        return jnp.zeros(self.shape[1], bool).at[self.matrix.dense_columns].set(self.careful)
+
     def without(self, idle: Array) -> "SparseDesign":
         """The same with these columns counting for nothing."""
         x = self.matrix

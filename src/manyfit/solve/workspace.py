@@ -58,6 +58,8 @@ class Rows(Value):
 class Workspace:
     """Lives for one trace. Estimators given the same workspace share their common work."""
 
+    idle: Array | None = None  # columns of zeros that count for nothing: see ``Redesigned``
+
     def __init__(self, data: Data, solver: Solver) -> None:
         self.data, self.solver = data, solver
         x, y, weights, offset = data.x, data.y, data.weights, data.offset
@@ -77,6 +79,12 @@ class Workspace:
     def x(self) -> Array:
         """The cleaned design as a dense array, whatever form it was given in."""
         return self.design.x
+
+    @property
+    def rank(self) -> Array | int:
+        """The number of columns that count."""
+        p = self.design.shape[1]
+        return p if self.idle is None else p - jnp.sum(self.idle, dtype=self.design.dtype)
 
     def share(self, compute: Callable[..., T], *settings: Any) -> T:
         """``compute(self, *settings)``, traced once however many estimators ask for it."""

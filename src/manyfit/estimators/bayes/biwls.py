@@ -7,6 +7,7 @@ from jax import Array, lax
 
 from manyfit.core.data import Fit
 from manyfit.core.status import Status, first
+from manyfit.estimators.contract import Reduces
 from manyfit.estimators.bayes.base import BayesEstimator, bayes_extra
 from manyfit.estimators.bayes.prior import BayesCriterion, Prior
 from manyfit.estimators.bayes.trend import detrended, estimate_trend, precisions
@@ -31,6 +32,7 @@ class BIWLS(BayesEstimator):
     """
 
     paddable = True
+    reduces = Reduces.COLUMNS
 
     @property
     def _trends(self) -> bool:

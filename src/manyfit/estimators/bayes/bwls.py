@@ -10,6 +10,7 @@ from jax import Array
 
 from manyfit.core.data import Fit
 from manyfit.core.status import first
+from manyfit.estimators.contract import Reduces
 from manyfit.estimators.bayes.base import BayesEstimator, bayes_extra
 from manyfit.estimators.bayes.centring import DEFAULT_DF
 from manyfit.estimators.bayes.prior import Prior
@@ -30,6 +31,7 @@ class BWLS(BayesEstimator):
     prior_df: float | Literal["auto"] = DEFAULT_DF
 
     paddable = True
+    reduces = Reduces.COLUMNS
 
     def check(self, n: int, p: int) -> None:
         super().check(n, p)

@@ -12,7 +12,7 @@ from manyfit.numerics import tolerances
 from manyfit.numerics.elementary import divide, exp
 from manyfit.numerics.sums import total
 from manyfit.solve.problem import Local, Point, Problem
-from manyfit.solve.redesign import Redesigned
+from manyfit.solve.redesign import Redesigned, with_rows
 from manyfit.solve.workspace import Workspace
 
 
@@ -54,7 +54,7 @@ def estimate_trend(work: Workspace, fit: Fit, terms: Terms) -> tuple[Array, Arra
     score = criterion.local(jnp.zeros_like(used), Point(flat)).score
     explained = total(score * rows.mask(wide.design.predict(factor.solve(score))))
     chi_square = divide(explained * rows.count, total(score**2))
-    by_chance = p - level.spanned.astype(zero.dtype)
+    by_chance = work.rank - level.spanned.astype(zero.dtype)
     found = (by_chance > 0) & (chi_square > 2 * by_chance)
 
     status = first(fit.status, factor.status)
@@ -76,4 +76,4 @@ def precisions(work: Workspace, slopes: Array) -> Array:
 def detrended(work: Workspace, slopes: Array) -> Workspace:
     """The same data, with the trend among their known weights."""
     weights = work.rows.weigh(precisions(work, slopes))
-    return Workspace(work.data.replace(weights=weights), work.solver)
+    return with_rows(work, weights=weights)

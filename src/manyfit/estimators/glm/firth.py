@@ -7,7 +7,7 @@ from jax import Array
 
 from manyfit.core.data import Fit
 from manyfit.core.status import Status, first
-from manyfit.estimators.contract import Objective
+from manyfit.estimators.contract import Objective, Reduces
 from manyfit.estimators.equations import Equations
 from manyfit.estimators.fitted import Fitted
 from manyfit.estimators.glm.iwls import FamilyEstimator
@@ -36,6 +36,7 @@ class Firth(FamilyEstimator):
     """
 
     paddable = True
+    reduces = Reduces.COLUMNS
     classical_covariance = True
     prefers_likelihood_ratio = True
 
@@ -114,7 +115,7 @@ def _smoothed_maximum(work: Workspace, model: Model, skip: Array) -> Solution:
     Rows of high leverage can give the equations several roots. This is where brglm2 starts, so it
     leads to the same one, and its steps are cheaper than those that follow.
     """
-    rows, link, extra = work.rows, model.link, work.x.shape[1] / work.rows.count
+    rows, link, extra = work.rows, model.link, work.rank / work.rows.count
     weights = rows.mask(rows.weigh(jnp.ones_like(rows.y)), 1)
     if model.family.proportion:
         y = (weights * rows.y + extra / 2) / (weights + extra)

@@ -6,7 +6,7 @@ from jax import Array
 
 from manyfit.core.data import Fit
 from manyfit.core.status import Status, first, when
-from manyfit.estimators.contract import Kind
+from manyfit.estimators.contract import Kind, Reduces
 from manyfit.estimators.equations import Equations
 from manyfit.estimators.fitted import Fitted
 from manyfit.estimators.glm.iwls import FamilyEstimator
@@ -93,6 +93,10 @@ class WLS(FamilyEstimator):
     @property
     def maximises_likelihood(self) -> bool:
         return self.model.linear or self.model.link.name != "identity"
+
+    @property
+    def reduces(self) -> Reduces:
+        return super().reduces | Reduces.COLUMNS
 
     @property
     def kind(self) -> Kind:

@@ -6,7 +6,7 @@ from jax.scipy import special, stats
 
 from manyfit.core.data import Fit
 from manyfit.core.status import Status, first
-from manyfit.estimators.contract import Kind
+from manyfit.estimators.contract import Kind, Reduces
 from manyfit.estimators.equations import Influence
 from manyfit.estimators.fitted import Fitted
 from manyfit.estimators.glm.ols import LinearEstimator
@@ -25,6 +25,7 @@ class LAD(LinearEstimator):
     """
 
     kind = Kind.ROBUST
+    reduces = Reduces.COLUMNS
 
     @property
     def caveat(self) -> str:

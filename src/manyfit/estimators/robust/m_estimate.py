@@ -9,7 +9,7 @@ from jax import Array
 from manyfit.core.data import Fit
 from manyfit.core.status import Status, first, when
 from manyfit.core.types import Scalar, Vector
-from manyfit.estimators.contract import Kind
+from manyfit.estimators.contract import Kind, Reduces
 from manyfit.estimators.equations import Equations
 from manyfit.estimators.fitted import Fitted
 from manyfit.estimators.glm.ols import LinearEstimator, least_squares
@@ -73,6 +73,7 @@ class Robust(MEstimator):
     """
 
     kind = Kind.ROBUST
+    reduces = Reduces.COLUMNS
 
     def solve(self, work: Workspace) -> Fit:
         return self.estimate(work).fit
@@ -166,7 +167,7 @@ def _find_root(work: Workspace, problem: _Reweighting, start: Fit) -> Solution:
 
 
 def m_estimate(work: Workspace, loss: Loss) -> MEstimate:
-    data, start, p = work.share(response), work.share(least_squares), work.x.shape[1]
+    data, start, p = work.share(response), work.share(least_squares), work.rank
     # If most responses are zero, the fitted values shrink with the scale and give it no yardstick.
     sizes = jnp.abs(data.standardise(data.target))
     smallest = jnp.min(jnp.where(sizes > 0, sizes, jnp.inf))
@@ -209,7 +210,7 @@ def m_estimate(work: Workspace, loss: Loss) -> MEstimate:
 
 def _huber_variance(work: Workspace, problem: _Reweighting, at: _Residuals) -> Array:
     """A², with Huber's small-sample correction."""
-    loss, data, p = problem.loss, problem.response, work.x.shape[1]
+    loss, data, p = problem.loss, problem.response, work.rank
     slope = loss.slope(at.u)
     mean_slope = data.mean(slope)
     spread = data.mean((slope - mean_slope) ** 2) / (data.count - 1)

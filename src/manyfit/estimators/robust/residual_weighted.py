@@ -6,7 +6,7 @@ import jax.numpy as jnp
 
 from manyfit.core.data import Fit
 from manyfit.core.status import first
-from manyfit.estimators.contract import Kind
+from manyfit.estimators.contract import Kind, Reduces
 from manyfit.estimators.equations import Equations
 from manyfit.estimators.fitted import Fitted
 from manyfit.estimators.glm.ols import LinearEstimator, least_squares
@@ -28,6 +28,7 @@ class ResidualWLS(LinearEstimator):
     reweight: bool = True
 
     kind = Kind.ROBUST
+    reduces = Reduces.COLUMNS
 
     @property
     def caveat(self) -> str | None:

@@ -12,6 +12,7 @@ from manyfit.estimators.fitted import Fitted
 from manyfit.estimators.glm.ols import LinearEstimator, least_squares
 from manyfit.numerics.elementary import log
 from manyfit.numerics.sums import anywhere, total
+from manyfit.solve.redesign import with_rows
 from manyfit.solve.workspace import Workspace
 
 
@@ -42,7 +43,7 @@ def log_response(work: Workspace) -> tuple[Array, Array]:
 
 def linear_fit(work: Workspace, target: Array) -> Fit:
     """Least squares of ``target``, which already allows for any offset."""
-    return least_squares(Workspace(work.data.replace(y=target, offset=None), work.solver))
+    return least_squares(with_rows(work, y=target, offset=None))
 
 
 def normal_loglik(work: Workspace, squares: Array) -> Array:

@@ -5,6 +5,7 @@ from jax import Array
 
 from manyfit.core.checks import Unavailable, check_choice
 from manyfit.core.data import Fit
+from manyfit.estimators.contract import Reduces
 from manyfit.estimators.equations import Equations
 from manyfit.estimators.fitted import Fitted
 from manyfit.estimators.transformed.base import (
@@ -27,6 +28,8 @@ class LogNormal(TransformedEstimator):
     """
 
     correction: str | None = "none"
+
+    reduces = Reduces.COLUMNS
 
     def check(self, n: int, p: int) -> None:
         if self.correction is not None:
