@@ -6,15 +6,15 @@ from functools import cached_property
 from typing import Any, NoReturn
 
 import jax
+import numpy as np
 
 from manyfit.api.labels import Labels
 from manyfit.batch.arrays import batch_size
 from manyfit.batch.code.identity import withdrawn
 from manyfit.batch.direct import code_of
-from manyfit.batch.fitting import fit_batch
 from manyfit.batch.layout import engine_settings
+from manyfit.batch.partial import fit_partially, map_partially, partly_answered
 from manyfit.batch.snapshot import Snapshot, with_own_settings
-from manyfit.batch.statistics import map_statistic
 from manyfit.core.data import Fit
 from manyfit.core.extras import Extras
 from manyfit.core.indexes import axes_of, shared_index
@@ -22,6 +22,7 @@ from manyfit.core.status import Status
 from manyfit.core.types import Booleans, Floats, Integers
 from manyfit.estimators.contract import Estimator
 from manyfit.estimators.fitted import Missing
+from manyfit.frames.undetermined import partial_cause
 
 
 def refuse_changed_code(*_: Any, **__: Any) -> NoReturn:
@@ -53,7 +54,7 @@ class Estimates(Extras[Floats]):
         self._code = code_of(self.estimator, data.unchecked)
         self._alone = batch_size(data.unchecked) is None
         self._overviews: dict[str, dict[str, Any]] = {}
-        shown = self._shown(fit.replace(cov=None))
+        shown = self._shown(fit.replace(cov=None, partial=None))
         self.coef: Floats = shown.coef
         self.se: Floats = shown.se
         self.dispersion: Floats = shown.dispersion
@@ -63,6 +64,10 @@ class Estimates(Extras[Floats]):
         self.status: Integers = shown.status
         self.cov_type: str = fit.cov_type  # of ``se`` and ``cov``, and the default everywhere
         self.extra: dict[str, Floats] = shown.extra
+        if self._alone and self.labels.cause is None and fit.partial is not None and self.partial:
+            found = self.labels.terms, np.asarray(self.coef), np.asarray(fit.partial.aside[0])
+            cause = partial_cause(self.estimator, Status(int(self.status)), *found)
+            self.labels = replace(self.labels, cause=cause)
 
     @property
     def _as_fitted(self) -> Estimator:
@@ -90,11 +95,24 @@ class Estimates(Extras[Floats]):
         """Whether each data set has a fit."""
         return self.status == Status.OK
 
+    @property
+    def partial(self) -> Booleans:
+        """Whether each data set failed, but has estimates of whatever it does determine."""
+        return self._shown(partly_answered(self._fit))
+
+    @property
+    def set_aside(self) -> Booleans:
+        """Whether each row is fitted perfectly by an estimate at infinity."""
+        if self._fit.partial is None:
+            shape = len(self._fit.status), self._data.unchecked.x.shape[-2]
+            return self._shown(np.zeros(shape, bool))
+        return self._shown(np.asarray(self._fit.partial.aside) != 0)
+
     def _detail(self, name: str) -> Any:
         """``cov`` or ``weights`` with its batch axis, from a second fit if it was not kept."""
         if getattr(self._fit, name) is None:
             wanted = {f"with_{name}": True}
-            again = fit_batch(self._as_fitted, self._data.data, **wanted, **self._options)
+            again = fit_partially(self._as_fitted, self._data.data, **wanted, **self._options)
             if getattr(again, name) is None:
                 raise Missing(self.estimator, name)
             self._fit = self._fit.replace(**{name: getattr(again, name)})
@@ -126,7 +144,7 @@ class Estimates(Extras[Floats]):
         while True:
             try:
                 with engine_settings():
-                    values = map_statistic(
+                    values = map_partially(
                         statistic, self._as_fitted, self._data.data, fit, arguments, **options
                     )
                     return self._shown(values)

@@ -7,8 +7,9 @@ from manyfit.api.labels import Labels
 from manyfit.api.result import Result, warn_of_failures
 from manyfit.batch.arrays import batch_size, checked
 from manyfit.batch.direct import per_row
-from manyfit.batch.fitting import check_options, fit_batch, ready
+from manyfit.batch.fitting import check_options, ready
 from manyfit.batch.layout import engine_settings
+from manyfit.batch.partial import fit_partially
 from manyfit.batch.snapshot import Snapshot
 from manyfit.core.data import Data
 from manyfit.core.habits import refusing_habits
@@ -61,7 +62,8 @@ def fit(  # type: ignore[misc]
 
     ``dtype="float32"`` trades accuracy for speed, and refits in float64 whatever it cannot vouch
     for. ``threads`` defaults to every core. ``on_device=True`` returns JAX arrays that stay on
-    the device. A data set that fails has NaN estimates and a status, and one warning counts them.
+    the device. A data set that fails has a status and NaN for whatever it does not determine, and
+    one warning counts them.
     """
     estimator = as_estimator(estimator)
     options = check_options(dtype=dtype, threads=threads, on_device=on_device)
@@ -80,12 +82,12 @@ def fit(  # type: ignore[misc]
                 estimator, checked(X, y, weights, offset, on_device, clusters)
             )
             small = (batch_size(arrays) or 1) * arrays.x.shape[-1] ** 2 <= _MOST_COVARIANCES_KEPT
-            fitted = fit_batch(estimator, arrays, with_cov=small, **options)
+            fitted = fit_partially(estimator, arrays, with_cov=small, **options)
             result = Result(
                 estimator, Snapshot(arrays, threads), fitted, options, Labels.of_design(X, y)
             )
         result._index = index
-        warn_of_failures(result.status)
+        warn_of_failures(result.status, partial=result.partial)
         return result
     if not isinstance(formula, str) or data is None or X is not None or y is not None:
         raise ValueError(

@@ -7,15 +7,18 @@ from typing import Any
 import numpy as np
 
 from manyfit.api.labels import Labels
-from manyfit.api.result import FitWarning, Result
-from manyfit.batch.fitting import fit_batch, ready
+from manyfit.api.result import FitWarning, Result, warn_of_failures
+from manyfit.batch.arrays import batch_size
+from manyfit.batch.fitting import ready
 from manyfit.batch.layout import engine_settings
+from manyfit.batch.partial import fit_partially
 from manyfit.batch.snapshot import Snapshot
-from manyfit.core.data import Data
+from manyfit.core.data import Data, Fit
+from manyfit.core.each import select
 from manyfit.core.status import Status
 from manyfit.core.text import printable
 from manyfit.estimators.contract import Estimator
-from manyfit.frames.causes import explain, too_few
+from manyfit.frames.causes import explain, explain_partial, too_few
 from manyfit.frames.expressions import caller_namespace
 from manyfit.frames.model import ModelFrame
 
@@ -52,15 +55,15 @@ def adapt(estimator: Estimator, frame: ModelFrame, n: int) -> tuple[Estimator, s
     estimator = estimator.for_terms(frame.encoder.terms)
     p = len(frame.encoder.columns)
     shape = (max(n, 2 * p + 10), p)  # too few rows is a fault of the data, which is judged apart
-    ready(estimator, Data(np.broadcast_to(0.0, shape), np.broadcast_to(0.0, shape[:1])))
-    model = estimator.model
+    ready(select(estimator, 0), Data(np.broadcast_to(0.0, shape), np.broadcast_to(0.0, shape[:1])))
+    model = select(estimator, 0).model
     return estimator, *frame.outcome(model is not None and model.family.proportion)
 
 
 def enough_rows(estimator: Estimator, n: int, p: int) -> bool:
     """Ask the estimator, because a sparse one needs fewer rows than columns."""
     try:
-        estimator.check(n, p)
+        select(estimator, 0).check(n, p)
     except ValueError:
         return False
     return n > 0
@@ -70,7 +73,8 @@ def fit_frame(estimator: Estimator, frame: ModelFrame, options: dict[str, Any]) 
     n, terms = len(frame.rows), frame.encoder.terms
     with engine_settings():
         estimator, response, y = adapt(estimator, frame, n)
-        if n < len(terms) + estimator.spare_rows and not enough_rows(estimator, n, len(terms)):
+        spare = select(estimator, 0).spare_rows
+        if n < len(terms) + spare and not enough_rows(estimator, n, len(terms)):
             raise ValueError(
                 f"The data have {too_few(n, len(terms))}, and {frame.dropped:,} with missing "
                 "values. Use fewer terms or more rows."
@@ -78,15 +82,23 @@ def fit_frame(estimator: Estimator, frame: ModelFrame, options: dict[str, Any]) 
         estimator, data = ready(estimator, frame.arrays(y))
         if data.clusters is not None:
             data.clusters.check_several()
-        fitted = fit_batch(estimator, data, with_cov=True, **options)
-        status, cause = Status(int(fitted.status[0])), None
-        if status != Status.OK:
-            cause = explain(frame, y, np.arange(n), status, estimator)
+        fitted = fit_partially(estimator, data, with_cov=True, **options)
+        cause = _cause(estimator, frame, y, fitted) if batch_size(data) is None else None
         rows = frame.rows.positions
         labels = Labels(terms, response, frame.dropped, rows, frame.encoder, frame.formula, cause)
         result = Result(estimator, Snapshot(data), fitted, options, labels)
     if cause:
-        warnings.warn(
-            f"The fit failed with {status.name}: {printable(cause)}.", FitWarning, stacklevel=3
-        )
+        message = f"The fit failed with {Status(int(result.status)).name}: {printable(cause)}."
+        message += " The result has all that the data do determine." if result.partial else ""
+        warnings.warn(message, FitWarning, stacklevel=3)
+    else:
+        warn_of_failures(result.status, stacklevel=4, partial=result.partial)
     return result
+
+
+def _cause(estimator: Estimator, frame: ModelFrame, y: np.ndarray, fit: Fit) -> str | None:
+    status, rows = Status(int(fit.status[0])), np.arange(len(y))
+    if fit.partial is not None:
+        coef, aside = np.asarray(fit.coef[0]), np.asarray(fit.partial.aside[0])
+        return explain_partial(frame, rows, status, estimator, coef, aside)
+    return None if status == Status.OK else explain(frame, y, rows, status, estimator)

@@ -8,17 +8,13 @@ import jax
 import numpy as np
 
 from manyfit.api.estimates import Estimates
-from manyfit.batch.arrays import split
 from manyfit.batch.layout import engine_settings
+from manyfit.batch.partial import take
 from manyfit.batch.snapshot import Snapshot
 from manyfit.core.data import Data
 from manyfit.core.each import select
 
 Index = int | slice | np.ndarray
-
-
-def _take(data: Data, index: Index) -> Data:
-    return data.replace(**{name: getattr(data, name)[index] for name in split(data)[1]})
 
 
 class _Part(Snapshot):
@@ -29,11 +25,11 @@ class _Part(Snapshot):
 
     @cached_property
     def unchecked(self) -> Data:  # type: ignore[override]
-        return _take(self._whole.unchecked, self._index)
+        return take(self._whole.unchecked, self._index)
 
     @cached_property
     def _own(self) -> Snapshot:
-        return Snapshot(_take(self._whole.data, self._index))
+        return Snapshot(take(self._whole.data, self._index))
 
     @property
     def data(self) -> Data:

@@ -50,7 +50,7 @@ class Result(Diagnostics, Indexing):
         method = self._method(cov, method)
         cov = named(cov, self.cov_type)
         level, measures = check_level(level), {}
-        if self._alone and self.ok:
+        if self._alone and (self.ok or self.partial):
             own = {"dispersion": self.dispersion, "deviance": self.deviance, **self.extra}
             found = {name: value for name, value in own.items() if not np.isnan(value).any()}
             found |= {"df_resid": self.df_resid, **self._overview(cov)}
@@ -79,7 +79,7 @@ class Result(Diagnostics, Indexing):
             check_choice("panel", panel, PANELS)
         if not self._alone:
             raise ValueError("plot shows one data set. Fit the one you want on its own.")
-        if not self.ok:
+        if not (self.ok or self.partial):
             raise ValueError(f"There is nothing to plot: {Status(int(self.status)).explanation}.")
         title = f"{summary.describe(self.estimator)}: {self.labels.formula or self.labels.response}"
         values = self._compute(plot_data, seed=seed)
@@ -99,11 +99,16 @@ def count_failures(status: Any) -> dict[Status, int]:
     return {Status(code): int(count) for code, count in enumerate(counts) if code and count}
 
 
-def warn_of_failures(status: Any, things: str = "fits", stacklevel: int = 3) -> None:
-    """Warn once, with the counts by cause."""
+def warn_of_failures(
+    status: Any, things: str = "fits", stacklevel: int = 3, partial: Any = False
+) -> None:
+    """Warn once, with the counts by cause. ``partial`` marks those that have partial answers."""
     if failures := count_failures(status):
         causes = "; ".join(
             f"{n:,} {code.name} ({code.explanation})" for code, n in failures.items()
         )
         message = f"{sum(failures.values()):,} of {np.size(status):,} {things} failed: {causes}."
+        if count := np.count_nonzero(partial):
+            have = "has a partial answer" if count == 1 else "have partial answers"
+            message += f" Of those, {count:,} {have}, with NaN for what the data do not determine."
         warnings.warn(message, FitWarning, stacklevel=stacklevel)

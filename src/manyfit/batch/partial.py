@@ -14,8 +14,8 @@ from manyfit.core.data import Data, Fit, Partial
 from manyfit.core.each import select
 from manyfit.core.estimability import Estimability
 from manyfit.core.sparse import SparseMatrix
-from manyfit.estimators.contract import Estimator, Reduces
-from manyfit.estimators.reduced import REDUCIBLE_FAILURES, Reducing
+from manyfit.estimators.contract import Estimator
+from manyfit.estimators.reduced import Reducing, reducible_failures
 from manyfit.inference.partial import generalised, has_rule, on_reduced
 
 T = TypeVar("T")
@@ -39,17 +39,21 @@ def fit_partially(estimator: Estimator, data: Data, **options: Any) -> Fit:
     """``fit_batch``, with what the data determine of each fit that failed. Statuses stay."""
     fit = fit_batch(estimator, data, **options)
     status = np.asarray(fit.status)
-    if not status.any() or select(estimator, 0).reduces == Reduces.NOTHING:
+    if not status.any():
         return fit
-    exact = options | {"dtype": np.float64, "on_device": False}
     answers = None
-    for index in _pieces(np.isin(status, REDUCIBLE_FAILURES), data):
-        part = fit_batch(Reducing(select(estimator, index)), take(data, index), **exact)
+    for index in _pieces(np.isin(status, reducible_failures(select(estimator, 0))), data):
+        part = fit_reduced(select(estimator, index), take(data, index), **options)
         if (found := partly_answered(part)).any():
             answers = answers or _writable(fit).replace(partial=_none_reduced(fit, data))
             part = part.replace(status=status[index])
             _put(answers, index[found], part if found.all() else _rows(part, found))
     return fit if answers is None else _placed(answers, options)
+
+
+def fit_reduced(estimator: Estimator, data: Data, **options: Any) -> Fit:
+    """Of data sets known to have no whole fit. The statuses are their reduced problems'."""
+    return fit_batch(Reducing(estimator), data, **options | {"dtype": float, "on_device": False})
 
 
 def map_partially(
@@ -138,9 +142,9 @@ def _map_reduced(
 
 
 def _pieces(wanted: np.ndarray, data: Data) -> Iterator[np.ndarray]:
-    n, p = data.x.shape[-2:]
-    index, step = np.flatnonzero(wanted), _MOST_COPIED // (n * (p if data.x.ndim == 3 else 1) + p * p)
-    return (index[begin : begin + max(step, 1)] for begin in range(0, len(index), max(step, 1)))
+    (n, p), index = data.x.shape[-2:], np.flatnonzero(wanted)
+    step = max(_MOST_COPIED // (n * (p if data.x.ndim == 3 else 1) + p * p), 1)
+    return (index[begin : begin + step] for begin in range(0, len(index), step))
 
 
 def _none_reduced(fit: Fit, data: Data) -> Partial:

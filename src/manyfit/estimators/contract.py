@@ -98,7 +98,8 @@ class Estimator(Registered, Habits, abstract=True):
             if "maximises_likelihood" not in vars(cls):
                 cls.maximises_likelihood = False  # type: ignore[assignment, method-assign]
             if "reduces" not in vars(cls):
-                cls.reduces = Estimator.reduces  # type: ignore[method-assign]
+                ours = Estimator.reduces if cls.is_built_in() else Reduces.NOTHING
+                cls.reduces = ours  # type: ignore[assignment, method-assign]
             if "objective" not in vars(cls):
                 cls.objective = Estimator.objective  # type: ignore[method-assign]
                 cls.profiles_by_default = False  # type: ignore[assignment, method-assign]

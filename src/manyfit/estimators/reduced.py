@@ -21,8 +21,6 @@ from manyfit.solve.redesign import Redesigned
 from manyfit.solve.separation import separation
 from manyfit.solve.workspace import Workspace
 
-REDUCIBLE_FAILURES = (Status.RANK_DEFICIENT, Status.NO_FINITE_MLE, Status.TOO_FEW_OBSERVATIONS)
-
 
 def reduced(work: Workspace, idle: Array, aside: Array, earlier: Any = Status.OK) -> Redesigned:
     weights = jnp.where(aside == 0, work.rows.weigh(jnp.ones_like(work.rows.y)), 0)
@@ -36,6 +34,14 @@ def sets_rows_aside(estimator: Estimator) -> bool:
     if Reduces.ROWS not in estimator.reduces or model is None or not model.family.reaches_edge:
         return False
     return any(abs(mean) != float("inf") for mean in model.mean_range)
+
+
+def reducible_failures(estimator: Estimator) -> list[Status]:
+    """Rows that are too few for all the columns can be enough for those that are not aliased."""
+    if Reduces.COLUMNS not in estimator.reduces:
+        return []
+    aliased = [Status.RANK_DEFICIENT, Status.TOO_FEW_OBSERVATIONS]
+    return [*aliased, Status.NO_FINITE_MLE] if sets_rows_aside(estimator) else aliased
 
 
 class Reducing(Estimator, abstract=True):

@@ -9,9 +9,11 @@ from manyfit.estimators.contract import Estimator, Kind
 from manyfit.estimators.glm.firth import Firth
 from manyfit.frames.model import ModelFrame
 from manyfit.frames.transforms import SCALINGS
+from manyfit.frames.undetermined import finite_remedy, listed, partial_cause
 from manyfit.frames.variables import Variable
 
 _ALIASED = 1e-7  # the share of a column's length left once the earlier columns are taken out
+_MOST_WORK = 2**28  # n p²: a dense QR that takes about a tenth of a second
 
 
 def too_few(n: int, p: int) -> str:
@@ -45,10 +47,40 @@ def explain(
         family = None if estimator.kind is Kind.TRANSFORMED else estimator.model.family
         cause = _out_of_range(frame, y, rows, family)
     if cause is None and status == Status.RANK_DEFICIENT:
-        cause = _aliased(frame.encoder.matrix(frame.values, rows), frame.encoder.terms)
+        cause = _aliased(frame, rows)
     if cause is None and status == Status.NO_FINITE_MLE and Firth.covers(estimator.model):
-        cause = f"{status.explanation}; the method Firth gives finite estimates"
+        cause = f"{status.explanation}; {finite_remedy(estimator)}"
     return cause or status.explanation
+
+
+def explain_partial(
+    frame: ModelFrame,
+    rows: np.ndarray,
+    status: Status,
+    estimator: Estimator,
+    coef: np.ndarray,
+    aside: np.ndarray,
+    aliasing: str | None = None,
+) -> str:
+    """``aside`` has a value for each of the ``rows``. ``aliasing`` is its cause, if it is known."""
+    if status != Status.NO_FINITE_MLE:
+        aliasing = aliasing or _aliased(frame, rows)
+    levels = _levels_aside(frame, rows, aside) if aside.any() else None
+    return partial_cause(estimator, status, frame.encoder.terms, coef, aside, aliasing, levels)
+
+
+def _levels_aside(frame: ModelFrame, rows: np.ndarray, aside: np.ndarray) -> str:
+    """The levels of which every row is set aside, and on the same side."""
+    found = []
+    for variable, values in zip(frame.encoder.variables, frame.values, strict=True):
+        if variable.levels is not None:
+            codes = values[0][rows]
+            counts = np.bincount(codes)
+            whole = np.flatnonzero((counts > 0) & (np.abs(np.bincount(codes, aside)) == counts))
+            if len(whole):
+                names = [repr(level) for level in variable.levels[whole].tolist()]
+                found.append(f"{variable.expression.text} {listed(names)}")
+    return " or ".join(found)
 
 
 def _not_finite(frame: ModelFrame, y: np.ndarray, rows: np.ndarray) -> str | None:
@@ -96,8 +128,12 @@ def _out_of_range(frame: ModelFrame, y: np.ndarray, rows: np.ndarray, family: An
     )
 
 
-def _aliased(x: np.ndarray, terms: tuple[str, ...]) -> str | None:
+def _aliased(frame: ModelFrame, rows: np.ndarray) -> str | None:
     """Name the first column that the earlier ones determine, and those that do."""
+    terms = frame.encoder.terms
+    if len(rows) * len(terms) ** 2 > _MOST_WORK:
+        return None
+    x = frame.encoder.matrix(frame.values, rows)
     largest = np.abs(x).max(axis=0)
     if not largest.all():
         return f"{terms[np.argmin(largest)]} is zero in every row"
@@ -110,5 +146,4 @@ def _aliased(x: np.ndarray, terms: tuple[str, ...]) -> str | None:
     j = int(np.argmax(left <= max(left.min(), 1e-13)))
     shares = np.abs(np.linalg.solve(upper[:j, :j], upper[:j, j]))
     partners = [terms[i] for i in np.flatnonzero(shares > 1e-6 * shares.max())]
-    listed = ", ".join(partners[:6]) + (", ..." if len(partners) > 6 else "")
-    return f"{terms[j]} is aliased with {listed}"
+    return f"{terms[j]} is aliased with {listed(partners)}"

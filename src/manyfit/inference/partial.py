@@ -96,9 +96,10 @@ def _loglik(fitted: ReducedFitted) -> Array:
     return _only(_none_aside(fitted) | fitted.estimator.fixed_dispersion, loglik(fitted))
 
 
-def _parameters(fitted: ReducedFitted) -> Array:
-    """Those at infinity were estimated too."""
-    return fitted.estimator.parameters(fitted) + fitted.rank - jnp.sum(~fitted.partial.idle)
+def _criterion(fitted: ReducedFitted, price: Array | float) -> Array:
+    """The parameters at infinity were estimated too."""
+    count = fitted.estimator.parameters(fitted) + fitted.rank - fitted.work.rank
+    return price * count - 2 * _loglik(fitted)
 
 
 def _with_limits(fitted: ReducedFitted, x: Array | None, offset: Array | None) -> tuple[Array, Any]:
@@ -132,8 +133,8 @@ def _residuals(fitted: ReducedFitted, kind: str = "response") -> Array:
 
 
 def _cooks_distance(fitted: ReducedFitted) -> Array:
-    kept = ~fitted.partial.idle
-    return _only(fitted.aside == 0, cooks_distance(fitted) * len(kept) / jnp.sum(kept))
+    p = len(fitted.fit.coef)
+    return _only(fitted.aside == 0, cooks_distance(fitted) * p / fitted.work.rank)
 
 
 def _overview(fitted: ReducedFitted, cov: str | None = None) -> dict[str, Any]:
@@ -157,8 +158,8 @@ _RULES: dict[Statistic, Statistic] = {
     wald_test: _wald_test,
     f_test: _f_test,
     loglik: _loglik,
-    aic: lambda fitted: 2 * _parameters(fitted) - 2 * _loglik(fitted),
-    bic: lambda fitted: jnp.log(fitted.whole.rows.count) * _parameters(fitted) - 2 * _loglik(fitted),
+    aic: lambda fitted: _criterion(fitted, 2.0),
+    bic: lambda fitted: _criterion(fitted, jnp.log(fitted.whole.rows.count)),
     null_deviance: lambda fitted: null_deviance(fitted.on_all_rows),
     r2: lambda fitted: r2(fitted.on_all_rows),
     predict: _predict,

@@ -25,7 +25,8 @@ def aliasing(design: Design, used: Array) -> Aliasing:
     squares = jnp.diagonal(design.gram(used))
     squares, p = jnp.where(squares > 0, squares, 1), len(squares)
     # As the damping vanishes, it times the damped inverse becomes the projection on the null space.
-    damping = jnp.where(design.orthogonalised, (10 * rounding(used)) ** 2, tolerances.RESOLVED(used))
+    fine, coarse = (10 * rounding(used)) ** 2, tolerances.RESOLVED(used)
+    damping = jnp.where(design.orthogonalised, fine, coarse)
     scale = jnp.sqrt(damping * squares)
     projection = design.factor(used, jnp.diag(scale**2)).inverse * jnp.outer(scale, scale)
     later = 1 + jnp.arange(p, dtype=used.dtype) / (4 * p)  # of two alike, the first is kept

@@ -7,10 +7,10 @@ from jax import Array, lax
 
 from manyfit.core.data import Fit
 from manyfit.core.status import Status, first
-from manyfit.estimators.contract import Reduces
 from manyfit.estimators.bayes.base import BayesEstimator, bayes_extra
 from manyfit.estimators.bayes.prior import BayesCriterion, Prior
 from manyfit.estimators.bayes.trend import detrended, estimate_trend, precisions
+from manyfit.estimators.contract import Reduces
 from manyfit.estimators.equations import Equations
 from manyfit.estimators.fitted import Fitted
 from manyfit.estimators.glm.maximum import Maximum, examine, maximum_likelihood

@@ -10,10 +10,10 @@ from jax import Array
 
 from manyfit.core.data import Fit
 from manyfit.core.status import first
-from manyfit.estimators.contract import Reduces
 from manyfit.estimators.bayes.base import BayesEstimator, bayes_extra
 from manyfit.estimators.bayes.centring import DEFAULT_DF
 from manyfit.estimators.bayes.prior import Prior
+from manyfit.estimators.contract import Reduces
 from manyfit.estimators.equations import Equations
 from manyfit.estimators.fitted import Fitted
 from manyfit.estimators.glm.starts import linked_response, pilot

@@ -11,6 +11,7 @@ from jax import Array, lax
 from manyfit.core.data import Fit
 from manyfit.core.status import Status, first, when
 from manyfit.core.types import Scalar, Vector
+from manyfit.estimators.contract import Reduces
 from manyfit.estimators.fitted import Fitted
 from manyfit.estimators.transformed.base import (
     TransformedEstimator,
@@ -41,6 +42,8 @@ class BoxCox(TransformedEstimator):
     lam: Scalar | Literal["estimate"] | None = "estimate"
     _: KW_ONLY
     bounds: Vector = (-2.0, 2.0)
+
+    reduces = Reduces.COLUMNS
 
     @property
     def estimates_lam(self) -> bool:
