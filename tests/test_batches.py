@@ -127,7 +127,8 @@ def test_each_bad_data_set_fails_alone_with_its_cause():
 
     assert fit.status[:7].tolist() == [0, 5, 5, 5, 2, 2, 0]
     assert fit.failures == {mf.Status.INVALID_DATA: 3, mf.Status.RANK_DEFICIENT: 2}
-    assert np.isnan(fit.coef[1:6]).all() and np.isnan(fit.se[1:6]).all()
+    assert np.isnan(fit.coef[1:4]).all() and np.isnan(fit.se[1:4]).all()
+    assert np.isnan(fit.coef[4:6]).tolist() == [[False, True, True], [False, True, False]]
     np.testing.assert_array_equal(fit.coef[6:], mf.fit(GAMMA, X[6:100], Y[6:100]).coef)
     assert len(caught) == 1 and caught[0].filename == __file__
     assert "2 RANK_DEFICIENT" in str(caught[0].message)

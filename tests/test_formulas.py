@@ -240,7 +240,9 @@ def test_a_failed_fit_names_its_cause(df, formula, status, cause):
         fit = mf.fit(mf.OLS(), formula, df.assign(tenth=0.1).reset_index())
     assert caught[0].filename == __file__
     assert fit.status == mf.Status[status]
-    assert np.isnan(fit.coef).all()
+    named = cause.replace("\\", "").replace(" is aliased with", ",").split(", ")
+    unknown = [status != "RANK_DEFICIENT" or term in named for term in fit.labels.terms]
+    assert np.isnan(fit.coef).tolist() == unknown
 
 
 def test_the_callers_functions_and_constants_are_seen_but_not_its_arrays(df):

@@ -115,7 +115,7 @@ def test_a_bad_data_set_fails_alone_with_its_cause(estimator):
     fit = padded.fit(estimator, x, y, weights)
     causes = ["OK", "INVALID_DATA", "RANK_DEFICIENT", "TOO_FEW_OBSERVATIONS"]
     assert [mf.Status(code).name for code in fit.status] == causes
-    assert np.isnan(fit.coef[1:]).all()
+    assert np.isnan(fit.coef[[1, 3]]).all() and np.isnan(fit.coef[2, 2:]).all()
 
 
 def robust(psi):
