@@ -1,7 +1,10 @@
 """A small study with the user's own code in it, and ways to compare its results."""
 
+from pathlib import Path
+
 import pandas as pd
 
+VERSION_1 = Path(__file__).parent / "stored_study_v1"  # of this study, with 40 replications
 STUDY = """
 replications = 1000
 seed = 3

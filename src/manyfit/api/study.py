@@ -55,6 +55,7 @@ class Study(Definition):
         shard: str | tuple[int, int] | None = None,
         client: Any = None,
         progress: bool | None = None,
+        redo: bool = False,
     ) -> StudyResults:
         """Run whatever ``out`` does not hold yet, or everything in memory.
 
@@ -63,28 +64,25 @@ class Study(Definition):
         client or a scheduler's address, runs it on a cluster. ``progress`` is by default shown on a
         terminal, and whenever results are stored.
 
+        A folder refuses a study that has changed. ``redo=True`` runs again just what has, and keeps
+        the old results in the folder's "set-aside".
+
         A run in memory that lasts more than some seconds keeps checkpoints until it returns, and
         the same study resumes from them.
         """
-        with self._running(out, keep_estimates, shard, client, progress) as results:
+        folder = None if out is None else Path(out).expanduser()
+        options = runner.Options(folder, keep_estimates, shard, client, redo)
+        with self._running(options, progress) as results:
             self._warn_of_shortfall(results)
             return results
 
     @contextmanager
-    def _running(
-        self,
-        out: str | Path | None,
-        keep: bool | None,
-        shard: Any,
-        client: Any,
-        progress: bool | None,
-    ) -> Iterator[StudyResults]:
+    def _running(self, options: runner.Options, progress: bool | None) -> Iterator[StudyResults]:
         """The results, whose checkpoints are kept unless the block ends without an error."""
-        folder = None if out is None else Path(out).expanduser()
-        shown = (out is not None or on_terminal()) if progress is None else progress
+        shown = (options.out is not None or on_terminal()) if progress is None else progress
         with Checkpoints((lambda _: None) if progress is False else say) as checkpoints:
-            with Progress(folder) if shown else nullcontext(runner.Observer()) as observer:
-                cells, store = runner.run(self, folder, keep, shard, client, observer, checkpoints)
+            with Progress(options.out) if shown else nullcontext(runner.Observer()) as observer:
+                cells, store = runner.run(self, options, observer, checkpoints, say)
             yield StudyResults(vars(self), cells, store, self)
 
     def _warn_of_shortfall(self, results: StudyResults) -> None:

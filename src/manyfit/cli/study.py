@@ -41,6 +41,10 @@ def run(
         bool | None,
         Option("--estimates/--summaries-only", help="Whether to store every replication's fits."),
     ] = None,
+    redo: Annotated[
+        bool,
+        Option("--redo", help="Run again what has changed, and set its old results aside."),
+    ] = False,
     shard: Annotated[
         str | None, Option(metavar="i/N", help="Run share i of N, counting from 1.")
     ] = None,
@@ -55,6 +59,7 @@ def run(
     from manyfit.core.checks import check_choice
     from manyfit.report.tables import FORMATS
     from manyfit.study.define.binding import Binder
+    from manyfit.study.run.runner import Options
 
     check_choice("format", format, FORMATS)
     chosen = _study(study, reps, seed)
@@ -62,13 +67,15 @@ def run(
         Binder(chosen.replace(table=measure)).setups()  # a misspelling should not cost a run
     if out is None and sys.stdout is None:
         raise ValueError("Standard output is closed, so the table would be lost. Use --out.")
+    options = Options(out and out.expanduser(), keep_estimates, shard, scheduler, redo)
     try:
-        with chosen._running(out, keep_estimates, shard, scheduler, progress=True) as results:
+        with chosen._running(options, progress=True) as results:
             chosen._warn_of_shortfall(results)
             if shard is None:
                 print(results.table(measure, format, common=common), end="", flush=True)
             else:
-                print(printable(f"Shard {shard} is done. When all are, see: manyfit table {out}"))
+                number = shard.partition("/")[0]
+                print(printable(f"Shard {number} is done. When all are, see: manyfit table {out}"))
     except KeyboardInterrupt:
         kept = f" Finished chunks are in {out}: the same command resumes." if out else ""
         say(f"Interrupted.{kept}")

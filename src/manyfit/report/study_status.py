@@ -1,6 +1,7 @@
 """Tables about a study itself: its plan, its progress, and one replication."""
 
 from collections.abc import Sequence
+from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -58,20 +59,30 @@ def status_table(manifest: "Manifest", folder: "Folder") -> tuple[Table, bool]:
     for cell in cells:
         folder.verify(cell)
     done, wanted = [folder.done(cell) for cell in cells], [cell.replications for cell in cells]
-    left = len(folder.jobs(cells))
+    left = folder.jobs(cells)
     size = sum(path.stat().st_size for path in folder.root.glob("*/*/*.parquet"))
     kept = "estimates and summaries" if manifest.estimates else "summaries only"
     notes = [
         f"{sum(done):,} of {sum(wanted):,} replications are done. Seed {cells[0].seed}; "
         f"{in_bytes(size)} of {kept}.",
         *(f"Damaged: {name}" for name in folder.damaged),
-        f"{left:,} chunk(s) are left: run the study again to resume." if left else "Finished.",
+        f"{len(left):,} chunk(s) are left: run the study again to resume." if left else "Finished.",
     ]
+    if shards := manifest.shards_of(left):
+        notes.append(f"They belong to these of {manifest.shards} shards: --array={_runs(shards)}")
+    if manifest.redone:
+        notes.insert(1, f"Results that --redo replaced are in {folder.root / 'set-aside'}.")
     columns: dict[str, Sequence[Any]] = {
         "done": [Number(f"{count:,}") for count in done],
         "wanted": [Number(f"{count:,}") for count in wanted],
     }
     return _cell_table(cells, columns, manifest.definition["title"], notes), not left
+
+
+def _runs(numbers: list[int]) -> str:
+    """As sbatch takes them: 1-3,7."""
+    runs = ([n for _, n in run] for _, run in groupby(enumerate(numbers), lambda i: i[1] - i[0]))
+    return ",".join(f"{run[0]}-{run[-1]}" if run[1:] else f"{run[0]}" for run in runs)
 
 
 def replay_table(replay: Replay, number: int) -> Table:

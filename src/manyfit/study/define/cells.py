@@ -27,10 +27,18 @@ class Cell:
     # For each of the user's functions that gives no degrees of freedom, the distribution assumed.
     degrees: dict[str, str] = field(default_factory=dict)
     shared: list[str] = field(default_factory=list)  # the factors that its draws do not depend on
+    # An estimator that is stored after a redo has its number, and so files of new names.
+    editions: dict[str, int] = field(default_factory=dict)
+
+    @property
+    def held(self) -> dict[str, Any]:
+        """Every estimator that has stored results, whether or not it is still in the study."""
+        return self.former | self.estimators
 
     def series(self, name: str) -> str:
         """What the files of one estimator's estimates are called."""
-        return digest([self.seed, self.scenario, name, self.estimators[name]])
+        edition = [self.editions[name]] if name in self.editions else []
+        return digest([self.seed, self.scenario, name, self.held[name], *edition])
 
     def estimate_bytes(self, replications: int) -> int:
         """Roughly: an estimate and a standard error per coefficient, and three other numbers."""

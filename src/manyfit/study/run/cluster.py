@@ -1,14 +1,19 @@
 """The same jobs on a Dask cluster. Results come back over the network, so no disk is shared."""
 
 import pickle
+import statistics
+import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import lru_cache
 from importlib.metadata import version
 from typing import Any
 
+import jax
+
+from manyfit.batch.layout import devices
 from manyfit.estimators.settings import within
 from manyfit.study.define.binding import Setup
 from manyfit.study.define.stamps import programs
@@ -16,15 +21,86 @@ from manyfit.study.measures.summary import WaldRule
 from manyfit.study.run.jobs import Done, Job, in_window, perform
 
 _Work = tuple[dict[str, Setup], dict[str, Any], WaldRule]  # with each cell's stamps in between
+_RETRIES = 3
+_SECONDS_BEFORE_RETRY = 1
+_MOST_ASKED = 16  # workers, about their devices
 _REMEDY = (
     "Install the current copy of your modules on every worker, and restart those that have "
     "imported an older one: client.restart()."
 )
 
 
+class _Unfit(ValueError):
+    """A worker cannot run this study. It is returned, since Dask would retry if it were raised."""
+
+
+def _on_cpu() -> AbstractContextManager[Any]:
+    return jax.default_device("cpu")
+
+
+class Cluster:
+    def __init__(self, client: Any, tell: Callable[[str], None]) -> None:
+        self._client, self._tell, self._deserted = client, tell, False
+
+    def _threads(self) -> int:
+        """Workers may be queued for hours, so having none is worth a notice and is no error."""
+        count = sum(self._client.nthreads().values())
+        if not count and not self._deserted:
+            address = self._client.scheduler.address
+            self._tell(
+                f"The cluster at {address} has no workers. Waiting for one: start it with "
+                f"dask worker {address}"
+            )
+        self._deserted = not count
+        return count
+
+    def _each(self, items: Any, submit: Callable[[Any], Any]) -> Iterator[tuple[Any, Any]]:
+        from distributed import KilledWorker
+
+        try:
+            yield from in_window(items, submit, lambda: 2 * max(self._threads(), 1))
+        except (CancelledError, KilledWorker) as error:
+            raise ConnectionError(
+                f"The cluster gave up a chunk: {error} Stored chunks are kept: run again to resume."
+            ) from error
+
+    def platform(self) -> str:
+        """The kind of device that most workers have. With no workers, the first to join decides."""
+
+        def ask(worker: str | None) -> Any:
+            where = {"workers": [worker], "allow_other_workers": True} if worker else {}
+            return self._client.submit(_platform, pure=False, retries=_RETRIES, **where)
+
+        workers = [*self._client.nthreads()][:_MOST_ASKED] or [None]
+        return statistics.mode(sorted(answer for _, answer in self._each(workers, ask)))
+
+    def run(
+        self, setups: dict[str, Setup], jobs: list[Job], inference: WaldRule
+    ) -> Iterator[tuple[Job, Done]]:
+        import cloudpickle
+
+        work = setups, {id: setup.stamps() for id, setup in setups.items()}, inference
+        # The run's own number keeps a worker from reusing what it unpacked for an earlier one.
+        content = pickle.dumps((version("manyfit"), uuid.uuid4(), cloudpickle.dumps(work)))
+        # As a task and not scattered data, it can be made again if the worker that holds it dies.
+        packed = self._client.submit(bytes, content, pure=False, retries=_RETRIES)
+
+        def submit(job: Job) -> Any:
+            return self._client.submit(_attempt, packed, tuple(job), pure=False, retries=_RETRIES)
+
+        for job, done in self._each(jobs, submit):
+            if isinstance(done, _Unfit):
+                raise ValueError(*done.args)
+            yield job, done
+
+
 @contextmanager
-def connected(client: Any) -> Iterator[Any]:
-    """``client`` is a Dask client, a scheduler's address, or None."""
+def connected(client: Any, tell: Callable[[str], None]) -> Iterator[Cluster | None]:
+    """``client`` is a Dask client, a scheduler's address, or None.
+
+    A client only traces and stores, and does it on the CPU. JAX would take most of a card's memory
+    for the first array put there, which a worker on the same machine needs.
+    """
     if client is None:
         yield None
         return
@@ -37,24 +113,15 @@ def connected(client: Any) -> Iterator[Any]:
     opened = (
         Client(client, set_as_default=False) if isinstance(client, str) else nullcontext(client)
     )
-    with opened as own:
-        yield own
+    with opened as own, _on_cpu():
+        yield Cluster(own, tell)
 
 
-@lru_cache(maxsize=4)
-def _unpack(packed: bytes) -> _Work:
-    # Once a run on each worker, which then traces the user's code once, and not for every job.
-    import cloudpickle
+# The rest runs on the workers.
 
-    release, _, content = pickle.loads(packed)
-    if release != (own := version("manyfit")):
-        raise ValueError(f"The worker {_address()} has manyfit {own}, but the run has {release}.")
-    try:
-        return cloudpickle.loads(content)
-    except (ImportError, AttributeError) as error:
-        raise ValueError(
-            f"The worker {_address()} lacks some of the study's code: {error}. {_REMEDY}"
-        ) from error
+
+def _platform() -> str:
+    return devices()[0].platform
 
 
 def _address() -> str:
@@ -63,39 +130,44 @@ def _address() -> str:
     return get_worker().address
 
 
-def _perform(packed: bytes, job: tuple[Any, ...]) -> Done:
-    """Every job checks its own worker, so one that joins late or restarts is checked too."""
-    setups, stamps, inference = _unpack(packed)
-    setup, wanted = setups[job[0]], stamps[job[0]]
-    with within(f"The worker {_address()}"):
-        found = setup.stamps()
+@lru_cache(maxsize=8)
+def _unpack(packed: bytes, platform: str) -> _Work:
+    """Once a run, so that the user's code is traced once a platform, and not once a job."""
+    import cloudpickle
+
+    release, _, content = pickle.loads(packed)
+    if release != (own := version("manyfit")):
+        raise _Unfit(f"The worker {_address()} has manyfit {own}, but the run has {release}.")
+    try:
+        return cloudpickle.loads(content)
+    except (ImportError, AttributeError) as error:
+        raise _Unfit(
+            f"The worker {_address()} lacks some of the study's code: {error}. {_REMEDY}"
+        ) from error
+
+
+def _check_code(packed: bytes, cell: str) -> None:
+    """On the CPU, as the client did: other kernels would give other fingerprints."""
+    setups, stamps, _ = _unpack(packed, "cpu")
+    with within(f"The worker {_address()}"), _on_cpu():
+        found, wanted = setups[cell].stamps(), stamps[cell]
     if differing := programs(found).items() ^ programs(wanted).items():
         own, theirs = found["scenario"]["jax"], wanted["scenario"]["jax"]
-        raise ValueError(
+        raise _Unfit(
             f"The worker {_address()} has other code for {min(differing)[0]}. "
             + (_REMEDY if own == theirs else f"It has JAX {own}: install {theirs} there.")
         )
-    return perform(setup, Job(*job), inference, threads=1)
 
 
-def run_on_cluster(
-    client: Any, setups: dict[str, Setup], jobs: list[Job], inference: WaldRule
-) -> Iterator[tuple[Job, Done]]:
-    import cloudpickle
-    from distributed import KilledWorker
-
-    work = setups, {id: setup.stamps() for id, setup in setups.items()}, inference
-    # The run's own number keeps a worker from reusing what it unpacked for an earlier one.
-    content = pickle.dumps((version("manyfit"), uuid.uuid4(), cloudpickle.dumps(work)))
-    # As a task and not scattered data, it can be made again if the worker that holds it dies.
-    packed = client.submit(bytes, content, pure=False)
+def _attempt(packed: bytes, fields: tuple[Any, ...]) -> Done | _Unfit:
+    """Every job checks its own worker, so one that joins late or restarts is checked too."""
+    job = Job(*fields)
     try:
-        yield from in_window(
-            jobs,
-            lambda job: client.submit(_perform, packed, tuple(job), pure=False),
-            lambda: 2 * max(sum(client.nthreads().values()), 1),
-        )
-    except (CancelledError, KilledWorker) as error:
-        raise ConnectionError(
-            f"The cluster gave up a chunk: {error} Stored chunks are kept: run again to resume."
-        ) from error
+        _check_code(packed, job.cell)
+        setups, _, inference = _unpack(packed, _platform())
+        return perform(setups[job.cell], job, inference, threads=1)
+    except _Unfit as refusal:
+        return refusal
+    except Exception:
+        time.sleep(_SECONDS_BEFORE_RETRY)  # Dask retries at once, before a passing fault has passed
+        raise

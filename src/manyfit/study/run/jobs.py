@@ -1,26 +1,29 @@
 """The unit of work, a range of one cell's replications, and how a machine runs many."""
 
-import dataclasses
 import itertools
 import math
 from collections import defaultdict
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
-from queue import SimpleQueue
-from typing import Any, NamedTuple
+from queue import Empty, SimpleQueue
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 
 from manyfit.batch.engine import worker_count
 from manyfit.batch.layout import devices, engine_settings
-from manyfit.study.define.binding import Setup, row_numbers
+from manyfit.study.define.binding import Setup
 from manyfit.study.define.cells import Cell
 from manyfit.study.define.tracing import signature
 from manyfit.study.measures.summary import Summary, WaldRule, summarise
-from manyfit.study.run.replication import Replicates, replicate
+from manyfit.study.run.chunk import compute
+from manyfit.study.run.records import Replicates
 
 _NUMBERS_PER_COMPILATION = 5 * 10**7  # of X: about as long to fit as a program is to compile
+_SECONDS_BETWEEN_LOOKS = 2
+
+T = TypeVar("T")
 
 
 class Job(NamedTuple):
@@ -43,36 +46,12 @@ class Done(NamedTuple):
 
 
 def perform(setup: Setup, job: Job, inference: WaldRule, threads: int | None = None) -> Done:
-    on_device = devices()[0].platform != "cpu"
-    names = sorted(job.estimators)
     with engine_settings():
-        options = {"row_numbers": setup.row_numbers, "threads": threads, "code": setup.code(names)}
-        results = replicate(setup.task(names), job.first, job.stop, on_device=on_device, **options)
-        estimates = dict(zip(names, results, strict=True))
-        complete = job.summarise and len(names) == len(setup.analyses)
-        summary = summarise(estimates, inference) if complete else None
-        kept = {n: e.between(job.first, job.first + job.keep) for n, e in estimates.items()}
-        return Done({n: e.on_host() for n, e in kept.items() if job.keep}, summary)
-
-
-def can_pad(setup: Setup) -> bool:
-    source = setup.source
-    return (
-        source.rows is None
-        and source.scenario.nested
-        and all(
-            each.estimator.paddable and each.groups is None and not each.statistics
-            for each in setup.analyses.values()
-        )
-    )
-
-
-def padded(setup: Setup, rows: int) -> Setup:
-    """The same results from a program for more rows, of which the later ones get weight zero."""
-    scenario = setup.source.scenario.replace(n=rows)
-    source = setup.source.replace(scenario=scenario, rows=float(setup.cell.n))
-    numbers = row_numbers(setup.analyses, rows, setup.cell.p)
-    return dataclasses.replace(setup, source=source, row_numbers=numbers)
+        estimates = compute(setup, job.estimators, job.first, job.stop, threads=threads)
+    complete = job.summarise and len(estimates) == len(setup.cell.estimators)
+    summary = summarise(estimates, inference) if complete else None
+    kept = {n: e.between(job.first, job.first + job.keep) for n, e in estimates.items()}
+    return Done({n: e.on_host() for n, e in kept.items() if job.keep}, summary)
 
 
 def share_programs(setups: dict[str, Setup], jobs: list[Job]) -> dict[str, Setup]:
@@ -81,8 +60,8 @@ def share_programs(setups: dict[str, Setup], jobs: list[Job]) -> dict[str, Setup
     for job in jobs:
         work[job.cell] += job.stop - job.first
     alike: dict[Any, dict[int, list[Setup]]] = defaultdict(lambda: defaultdict(list))
-    for setup in (setups[cell] for cell in work if can_pad(setups[cell])):
-        alike[signature(padded(setup, 0).task(setup.analyses))][setup.cell.n].append(setup)
+    for setup in (setups[cell] for cell in work if setups[cell].paddable):
+        alike[signature(setup.padded(0).task(setup.analyses))][setup.cell.n].append(setup)
 
     shared = dict(setups)
     for sizes in alike.values():
@@ -93,7 +72,7 @@ def share_programs(setups: dict[str, Setup], jobs: list[Job]) -> dict[str, Setup
             leaders.setdefault(rows if waste < _NUMBERS_PER_COMPILATION else n, []).extend(sizes[n])
         for rows, members in leaders.items():
             if members[-1].cell.n < rows:
-                shared |= {each.cell.id: padded(each, rows) for each in members}
+                shared |= {each.cell.id: each.padded(rows) for each in members}
     return shared
 
 
@@ -106,12 +85,15 @@ def side_by_side(setups: dict[str, Setup], jobs: list[Job]) -> list[Job]:
 
 
 def in_window(
-    jobs: Iterable[Job], submit: Callable[[Job], Any], size: Callable[[], int]
-) -> Iterator[tuple[Job, Done]]:
-    """Keep only a few jobs under way, so that memory does not grow with their number."""
+    jobs: Iterable[T], submit: Callable[[T], Any], size: Callable[[], int]
+) -> Iterator[tuple[T, Any]]:
+    """Keep only a few jobs under way, so that memory does not grow with their number.
+
+    ``size`` is asked again every so often, since workers come and go.
+    """
     waiting = iter(jobs)
-    running: dict[Job, Any] = {}
-    finished: SimpleQueue[Job] = SimpleQueue()
+    running: dict[T, Any] = {}
+    finished: SimpleQueue[T] = SimpleQueue()
     try:
         while True:
             for job in itertools.islice(waiting, max(size() - len(running), 0)):
@@ -119,7 +101,10 @@ def in_window(
                 running[job].add_done_callback(lambda _, job=job: finished.put(job))
             if not running:
                 return
-            job = finished.get()
+            try:
+                job = finished.get(timeout=_SECONDS_BETWEEN_LOOKS)
+            except Empty:
+                continue
             yield job, running.pop(job).result()
     finally:
         for future in running.values():

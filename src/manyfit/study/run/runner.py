@@ -5,17 +5,17 @@ import math
 from collections.abc import Callable, Generator
 from contextlib import closing
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
-from manyfit.core.checks import check_count
 from manyfit.core.limits import check_memory
 from manyfit.study.define.binding import Binder, Setup
 from manyfit.study.define.cells import Cell
 from manyfit.study.define.definition import Definition
 from manyfit.study.measures.performance import Chunks, Measures, Performance, parse_column
 from manyfit.study.measures.summary import Summary, WaldRule
-from manyfit.study.run.cluster import connected, run_on_cluster
+from manyfit.study.run.cluster import Cluster, connected
 from manyfit.study.run.jobs import Done, Job, run_locally, share_programs, side_by_side
+from manyfit.study.run.shards import WHOLE, parse_shard
 from manyfit.study.store.checkpoints import Checkpoints
 from manyfit.study.store.memory import MemoryStore
 
@@ -25,8 +25,6 @@ _COPIES_OF_CHUNK = 3  # as computed, by estimator, and while it is summarised
 
 
 class Store(Protocol):
-    def jobs(self, cells: list[Cell]) -> list[Job]: ...
-    def add(self, cell: Cell, job: Job, done: Done) -> None: ...
     def summary(self, cell: Cell) -> Summary | None: ...
     def chunks(self, cell: Cell) -> Chunks | None: ...
 
@@ -41,15 +39,25 @@ class Observer:
         """Some of it is done."""
 
 
-def parse_shard(shard: Any) -> tuple[int, int]:
-    parts = shard.split("/") if isinstance(shard, str) else shard
-    try:
-        index, count = (int(part) if isinstance(part, str) else part for part in parts)
-        check_count("shard", index, least=1)
-        check_count("shard", count, least=index)
-    except (ValueError, TypeError):
-        raise ValueError(f"shard must be i/N with i from 1 to N, not {shard!r}.") from None
-    return index, count
+class Options(NamedTuple):
+    """How to run a study, none of which changes its results. See ``Study.run``."""
+
+    out: Path | None = None
+    keep: bool | None = None
+    shard: Any = None
+    client: Any = None
+    redo: bool = False
+
+    def check(self, definition: Definition) -> None:
+        if self.shard is not None and (self.out is None or definition.target is not None):
+            raise ValueError(
+                "A shard sees only part of the study, so it needs a folder to share (--out), and a "
+                "number of replications in place of a target."
+            )
+        if not isinstance(self.redo, bool):
+            raise ValueError(f"redo must be True or False, not {self.redo!r}.")
+        if self.redo and self.out is None:
+            raise ValueError("redo runs again what has changed in a folder. Name it with --out.")
 
 
 def disk_bytes(cell: Cell, job: Job) -> int:
@@ -64,65 +72,98 @@ def disk_bytes(cell: Cell, job: Job) -> int:
 
 def run(
     definition: Definition,
-    out: Path | None,
-    keep: bool | None,
-    shard: Any,
-    client: Any,
+    options: Options,
     observer: Observer,
     checkpoints: Checkpoints,
+    tell: Callable[[str], None],
 ) -> tuple[list[Cell], Store]:
-    inference = definition.inference
-    if shard is not None and (out is None or definition.target is not None):
-        raise ValueError(
-            "A shard sees only part of the study, so it needs a folder to share (--out), and a "
-            "number of replications in place of a target."
-        )
-    shard = (1, 1) if shard is None else parse_shard(shard)
-    binder = Binder(definition)
-    setups = {setup.cell.id: setup for setup in binder.setups()}
-    cells = {id: setup.cell for id, setup in setups.items()}
+    options.check(definition)
+    with connected(options.client, tell) as cluster:
+        if options.out is None:
+            return _in_memory(_Run(definition, cluster, observer), options.keep, checkpoints)
+        return _in_folder(_Run(definition, cluster, observer), options.out, options, tell)
 
-    store: Store
-    register: Callable[[list[Cell]], None]
-    if out is None:
-        store, register = MemoryStore(keep), lambda _: None
-        cells = checkpoints.resume(store, cells, [inference, definition.target, keep])
-    else:
-        from manyfit.batch.files import prepare
-        from manyfit.study.store.folder import Folder
-        from manyfit.study.store.manifest import Registrar, read_manifest
 
-        stored = read_manifest(out)
-        keep = (stored is None or stored.estimates) if keep is None else keep
-        store = Folder(out, inference, keep, repair=True, shard=shard)
-        registrar = Registrar(binder, list(setups.values()), store)
-        cells = {id: registrar.adopt(cell) for id, cell in cells.items()}
-        register = registrar.register
-        prepare(out)
+class _Run(NamedTuple):
+    definition: Definition
+    cluster: Cluster | None
+    observer: Observer
 
-    with connected(client) as cluster:
-        while True:
-            jobs = store.jobs(list(cells.values()))
-            if not jobs:
-                wanted = {id: _grown(cell, store, definition) for id, cell in cells.items()}
-                if wanted == cells:
-                    break
-                cells = wanted
-                register(list(cells.values()))  # or a run stopped now would look finished
-                continue
-            _check_chunks(cells, jobs)
-            disk = sum(disk_bytes(cells[job.cell], job) for job in jobs) if out else None
-            observer.planned(sum(job.stop - job.first for job in jobs), disk)
-            setups = share_programs(setups, jobs)
-            with closing(_execute(cluster, setups, jobs, inference)) as results:
-                for count, (job, done) in enumerate(results):
+    def sized(self, cells: list[Cell]) -> list[Cell]:
+        """With chunks that suit the devices that will compute them."""
+        if not self.cluster or self.definition.chunk or (kind := self.cluster.platform()) == "cpu":
+            return cells
+        chunks = (setup.cell.chunk for setup in Binder(self.definition, platform=kind).setups())
+        return [dataclasses.replace(c, chunk=chunk) for c, chunk in zip(cells, chunks, strict=True)]
+
+    def results(
+        self, setups: list[Setup], cells: list[Cell], jobs: list[Job], on_disk: bool
+    ) -> Generator[tuple[Cell, Job, Done], None, None]:
+        by_id = {cell.id: cell for cell in cells}
+        _check_chunks(by_id, jobs)
+        disk = sum(disk_bytes(by_id[job.cell], job) for job in jobs) if on_disk else None
+        self.observer.planned(sum(job.stop - job.first for job in jobs), disk)
+        shared = share_programs({setup.cell.id: setup for setup in setups}, jobs)
+        with closing(_execute(self.cluster, shared, jobs, self.definition.inference)) as results:
+            for job, done in results:
+                yield by_id[job.cell], job, done
+                self.observer.advanced(job.stop - job.first)
+
+    def grown(self, cells: list[Cell], store: Store) -> list[Cell]:
+        return [_grown(cell, store, self.definition) for cell in cells]
+
+
+def _in_memory(run: _Run, keep: bool | None, checkpoints: Checkpoints) -> tuple[list[Cell], Store]:
+    store, setups = MemoryStore(keep), Binder(run.definition).setups()
+    fresh = {cell.id: cell for cell in run.sized([setup.cell for setup in setups])}
+    settings = [run.definition.inference, run.definition.target, keep]
+    cells = list(checkpoints.resume(store, fresh, settings).values())
+    while True:
+        if jobs := store.jobs(cells):
+            with closing(run.results(setups, cells, jobs, on_disk=False)) as results:
+                for cell, job, done in results:
+                    store.add(cell, job, done)
+                    checkpoints.advanced(cell)
+        if (wanted := run.grown(cells, store)) == cells:
+            return cells, store
+        cells = wanted
+
+
+def _in_folder(
+    run: _Run, out: Path, options: Options, tell: Callable[[str], None]
+) -> tuple[list[Cell], Store]:
+    from manyfit.batch.files import prepare
+    from manyfit.study.store.folder import Folder
+    from manyfit.study.store.manifest import read_manifest
+    from manyfit.study.store.registrar import Registrar
+    from manyfit.study.store.writers import in_background
+
+    stored = read_manifest(out)
+    earlier = stored.shards if stored else None
+    shard = WHOLE if options.shard is None else parse_shard(options.shard, earlier)
+    keep = (stored is None or stored.estimates) if options.keep is None else options.keep
+    store = Folder(out, run.definition.inference, keep, repair=True, shard=shard)
+    binder = Binder(run.definition, list(stored.held.values()) if stored else ())
+    setups = binder.setups()
+    registrar = Registrar(binder, setups, store, options.redo, tell)
+    cells = [setup.cell for setup in setups]
+    cells = cells if all(map(registrar.holds, cells)) else run.sized(cells)
+    cells = list(map(registrar.adopt, cells))
+    while True:
+        # Another run's shorter chunk can take the name of one of ours, which leaves a gap.
+        while jobs := store.jobs(cells):
+            prepare(out)
+            work = run.results(setups, cells, jobs, on_disk=True)
+            with in_background(store.add) as add, closing(work) as results:
+                for count, result in enumerate(results):
                     if count == 0:
-                        register(list(cells.values()))
-                    store.add(cells[job.cell], job, done)
-                    checkpoints.advanced(cells[job.cell])
-                    observer.advanced(job.stop - job.first)
-    register(list(cells.values()))
-    return list(cells.values()), store
+                        registrar.register(cells)
+                    add(*result)
+        wanted = run.grown(cells, store)
+        registrar.register_if_writable(wanted)  # or a run stopped now would look finished
+        if wanted == cells:
+            return cells, store
+        cells = wanted
 
 
 def _check_chunks(cells: dict[str, Cell], jobs: list[Job]) -> None:
@@ -133,13 +174,13 @@ def _check_chunks(cells: dict[str, Cell], jobs: list[Job]) -> None:
 
 
 def _execute(
-    cluster: Any, setups: dict[str, Setup], jobs: list[Job], inference: WaldRule
+    cluster: Cluster | None, setups: dict[str, Setup], jobs: list[Job], inference: WaldRule
 ) -> Generator[tuple[Job, Done], None, None]:
     # A job with no estimators only summarises estimates that are already stored.
     yield from ((job, Done({}, None)) for job in jobs if not job.estimators)
     if jobs := [job for job in jobs if job.estimators]:
         work = setups, side_by_side(setups, jobs), inference
-        yield from run_locally(*work) if cluster is None else run_on_cluster(cluster, *work)
+        yield from run_locally(*work) if cluster is None else cluster.run(*work)
 
 
 def shortfall(cell: Cell, summary: Summary, definition: Definition) -> float | None:

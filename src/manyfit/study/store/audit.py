@@ -1,8 +1,9 @@
 """Whether today's code gives the results that a folder holds."""
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import closing
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,17 +15,30 @@ from manyfit.solve.passes import Solver
 from manyfit.study.define.binding import Setup
 from manyfit.study.define.cells import Cell
 from manyfit.study.define.definition import name_of
-from manyfit.study.define.settings import mentions
+from manyfit.study.define.settings import differences, mentions
 from manyfit.study.define.stamps import Verdict, compare
 from manyfit.study.measures.summary import Summary
 from manyfit.study.run.jobs import Job, run_locally
-from manyfit.study.run.replication import Replicates, Sampler
+from manyfit.study.run.records import Replicates
+from manyfit.study.run.replication import Sampler
 from manyfit.study.store.folder import Folder
 
 _SAMPLED, _MOST_RECOMPUTED = 256, 2**17  # replications a cell
 _DRAWS_CHECKED = 16
+_SUMS_CHECKED = ("estimate", "error", "squared_error", "se", "width", "covered", "rejected")
 _ROUNDING = 1e-6  # what another machine or compiler may make of the same fit
 _OTHER_DATA = "the scenario's code draws other data"
+
+
+class Change(NamedTuple):
+    """A reason why some of a cell's stored results are not today's."""
+
+    cell: str
+    estimator: str | None  # None if the data have changed, and with them every result
+    text: str
+
+    def __str__(self) -> str:
+        return self.text
 
 
 class _DataSums(Task):
@@ -34,7 +48,9 @@ class _DataSums(Task):
         """Sums with no cancellation, in which every value of the data has its own weight."""
         draw = self.source.draw(number)
         parts = jax.tree.leaves((draw.data, draw.truth))
-        flat = [jnp.nan_to_num(part.ravel(), posinf=1, neginf=-1) for part in parts]
+        flat = [
+            jnp.nan_to_num(jnp.ravel(part).astype(float), posinf=1, neginf=-1) for part in parts
+        ]
         sums = [jnp.sum(abs(a) * (2 + jnp.sin(jnp.arange(len(a)) + jnp.sign(a)))) for a in flat]
         return jnp.stack(sums), 0
 
@@ -48,51 +64,69 @@ def data_checks(setup: Setup) -> list[float]:
     return np.nan_to_num(sums.sum(axis=0)).tolist()
 
 
-def changed_code(old: Cell, setup: Setup, folder: Folder) -> list[str]:
-    """A line for each part of a stored cell, whose settings are the same, that has changed."""
+def changed_settings(old: Cell, new: Cell) -> list[Change]:
+    lines = differences("seed", old.seed, new.seed)
+    lines += differences("scenario", old.scenario, new.scenario)
+    return [Change(old.id, None, line) for line in lines] + [
+        Change(old.id, name, line)
+        for name, settings in new.estimators.items()
+        for line in differences(f"estimators.{name}", old.held.get(name, settings), settings)
+    ]
+
+
+def changed_code(
+    old: Cell, setup: Setup, folder: Folder, *, every: bool = False, skip: Collection[Any] = ()
+) -> list[Change]:
+    """The parts of a stored cell that have changed, although their settings have not.
+
+    It stops at the first that it finds, unless ``every`` is wanted. ``skip`` names estimators.
+    """
     where = f" in the cell [{name_of(old.labels)}]" if old.labels else ""
-    now, held = setup.cell.stamps, old.former | old.estimators
+    now, other_data = setup.cell.stamps, [Change(old.id, None, _OTHER_DATA + where)]
     scenario = compare(old.stamps.get("scenario"), now["scenario"])
     if scenario is Verdict.EDITED:
-        return [_OTHER_DATA + where]
+        return other_data
     if scenario is not Verdict.SAME:
         checks = data_checks(setup)
         if len(checks) != len(old.checks) or not np.allclose(checks, old.checks, 1e-9, 0):
-            return [_OTHER_DATA + where]
+            return other_data
 
     verdicts = {
         name: compare(old.stamps.get("estimators", {}).get(name), stamp)
         for name, stamp in now["estimators"].items()
-        if name in held
+        if name in old.held and name not in skip
     }
     found = {n: "it computes something else" for n, v in verdicts.items() if v is Verdict.EDITED}
-    names = [n for n, v in verdicts.items() if {v, scenario} != {Verdict.SAME}]
-    if names and not found:
+    names = [n for n, v in verdicts.items() if {v, scenario} != {Verdict.SAME} and n not in found]
+    if names and (every or not found):
         unknown = Verdict.UNKNOWN in (scenario, *verdicts.values())
         most = _MOST_RECOMPUTED if unknown else _SAMPLED
-        found = next(filter(None, _recomputed(old, setup, folder, names, most)), {})
+        for differing in _recomputed(old, setup, folder, names, most):
+            found = differing | found
+            if differing and (not every or found.keys() >= {*names}):
+                break
     doubted = scenario is Verdict.UNKNOWN and mentions(old.scenario, "code")
     release = "this release of manyfit" + (", or the scenario's code," if doubted else "")
-    return [
-        f"the code behind estimators.{name} has changed:{where} {how}"
-        if mentions(held[name], "code") or verdicts[name] is Verdict.EDITED
-        else f"{release} has other results for estimators.{name}:{where} {how}"
-        for name, how in found.items()
-    ]
+
+    def text(name: str, how: str) -> str:
+        if mentions(old.held[name], "code") or verdicts[name] is Verdict.EDITED:
+            return f"the code behind estimators.{name} has changed:{where} {how}"
+        return f"{release} has other results for estimators.{name}:{where} {how}"
+
+    return [Change(old.id, name, text(name, how)) for name, how in found.items()]
 
 
 def _recomputed(
     old: Cell, setup: Setup, folder: Folder, names: list[str], most: int
 ) -> Iterator[dict[str, str]]:
     """For one stored range after another, how each estimator that differs does so."""
-    whole = dataclasses.replace(old, estimators=old.former | old.estimators)
     spans: dict[tuple[int, int], list[str]] = {}
     for name in names:
-        for span in _earliest(folder.estimated(whole, name), most):
+        for span in _earliest(folder.estimated(old, name), most):
             spans.setdefault(span, []).append(name)
     jobs = [Job(old.id, a, b, tuple(these), False, b - a) for (a, b), these in spans.items()]
     # Where only summaries were kept, each set of estimators has had its own.
-    sets = [old, dataclasses.replace(old, estimators=setup.cell.estimators)]
+    sets = [old, dataclasses.replace(old, estimators=setup.cell.estimators, former=old.held)]
     summed = {
         span
         for cell in (sets if most > _SAMPLED else [])
@@ -101,12 +135,13 @@ def _recomputed(
     }
     jobs += [Job(old.id, *span, tuple(names), True, 0) for span in sorted(summed)]
 
-    analyses = {name: setup.analyses[name] for name in names}
-    setups = {old.id: dataclasses.replace(setup, analyses=analyses)}
+    # As a cell of just these estimators, so that its jobs come back with their summaries.
+    only = dataclasses.replace(setup.cell, estimators={n: setup.cell.estimators[n] for n in names})
+    setups = {old.id: dataclasses.replace(setup, cell=only)}
     with closing(run_locally(setups, jobs, folder.inference)) as results:
         for job, done in results:
             found = {
-                name: _disagreement(folder.estimates_from(whole, name, job.first), fresh)
+                name: _disagreement(folder.estimates_from(old, name, job.first), fresh)
                 for name, fresh in done.estimates.items()
             }
             for cell in sets:
@@ -129,10 +164,9 @@ def _disagreement(stored: Replicates | None, fresh: Replicates) -> str | None:
         return f"it reported {', '.join(stored.terms)} and now reports {', '.join(fresh.terms)}"
     # Another machine may round its way to one more iteration.
     rows = [term != "iterations" for term in stored.terms]
-    old, new = (
-        np.vstack([each.estimate[rows], each.truth, each.se, each.df, each.status])
-        for each in (stored.between(fresh.first, fresh.stop), fresh)
-    )
+    both = Replicates.join([stored.between(fresh.first, fresh.stop), fresh])  # in the same shapes
+    compared = both.arrays | {"estimate": both.estimate[rows]}
+    old, new = np.hsplit(np.vstack([a for name, a in compared.items() if name != "seconds"]), 2)
     typical = np.median(abs(np.nan_to_num(old, posinf=0, neginf=0)), axis=1, keepdims=True)
     same = np.isclose(new, old, _ROUNDING, _ROUNDING * typical + 1e-300, equal_nan=True).all(axis=0)
     return None if same.all() else f"replication {stored.first + same.argmin()} comes out otherwise"
@@ -141,8 +175,8 @@ def _disagreement(stored: Replicates | None, fresh: Replicates) -> str | None:
 def _other_sums(stored: Summary, fresh: Summary, job: Job) -> dict[str, str | None]:
     found: dict[str, str | None] = {}
     for key in fresh.keys if stored.replications == fresh.replications else ():
-        _, name, other, term = key
-        if name in stored.terms and not other and term != "iterations":
+        variable, name, _, term = key
+        if variable in _SUMS_CHECKED and name in stored.terms and term != "iterations":
             old, new = (each.moment(key) or (0, 0, 0) for each in (stored, fresh))
             # A mean near zero is known only to the rounding of its terms, and likewise a spread.
             count, mean, squares = old

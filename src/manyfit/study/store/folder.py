@@ -8,7 +8,8 @@ Writers therefore cannot overlap: of two that compute the same range, one finds 
 import os
 import re
 import warnings
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from contextlib import suppress
 from functools import reduce
 from operator import add
 from pathlib import Path
@@ -20,11 +21,13 @@ from manyfit.study.define.settings import digest
 from manyfit.study.measures.performance import Chunks
 from manyfit.study.measures.summary import Summary, WaldRule, summarise
 from manyfit.study.run.jobs import Done, Job
-from manyfit.study.run.replication import Replicates
+from manyfit.study.run.records import Replicates
+from manyfit.study.run.shards import WHOLE, Shard, deal
 from manyfit.study.store import parquet
 
 CHECKED = 64  # replications whose estimates are kept even among summaries, to notice changed code
 KINDS = ("estimates", "summaries", "checks")
+SET_ASIDE = "set-aside"
 _NAME = re.compile(r"([0-9a-f]{16})-([0-9]{12})\.parquet")
 
 
@@ -41,6 +44,13 @@ class Series(NamedTuple):
         return f"{self.kind}/{self.cell}/{self.id}-{first:012d}.parquet"
 
 
+def _listing(folder: Path) -> set[str]:
+    try:
+        return set(os.listdir(folder))
+    except (FileNotFoundError, NotADirectoryError):
+        return set()
+
+
 class Folder:
     """With ``repair``, a damaged file is removed so that its work is done again."""
 
@@ -51,12 +61,20 @@ class Folder:
         keep: bool,
         *,
         repair: bool = False,
-        shard: tuple[int, int] = (1, 1),
+        shard: Shard = WHOLE,
     ) -> None:
         self.root, self.inference, self.keep = root, inference, keep
-        self._repair, self._shard = repair, shard
+        self._repair, self.shard = repair, shard
         self.damaged: list[str] = []
         self._stops: dict[str, int] = {}
+        self._outdated: set[str] = set()
+        self._earlier_redos = _listing(root / SET_ASIDE)
+
+    def _places(self) -> Iterator[Path]:
+        """Results are read when they are asked for, and a redo may have moved them by then."""
+        yield self.root
+        for redo in _listing(self.root / SET_ASIDE) - self._earlier_redos:
+            yield self.root / SET_ASIDE / redo
 
     def _summaries(self, cell: Cell) -> Series:
         members = sorted(map(cell.series, cell.estimators))
@@ -66,22 +84,23 @@ class Folder:
         return Series(kind, cell.id, cell.series(name))
 
     def _firsts(self, series: Series) -> list[int]:
-        try:
-            names = os.listdir(self.root / series.kind / series.cell)
-        except FileNotFoundError:
-            return []
+        names = {n for place in self._places() for n in _listing(place / series.kind / series.cell)}
         found = filter(None, map(_NAME.fullmatch, names))
         return sorted(int(match[2]) for match in found if match[1] == series.id)
 
-    def _content(self, name: str) -> bytes | None:
+    def content(self, name: str) -> bytes | None:
         """The file, if it is there and sound."""
-        try:
-            content = (self.root / name).read_bytes()
-        except FileNotFoundError:
+        for place in self._places():
+            with suppress(FileNotFoundError, NotADirectoryError):
+                content = (place / name).read_bytes()
+                break
+        else:
             return None
         said = parquet.about(content)
         if said is not None and said["name"] == name:
             self._stops[name] = said["stop"]
+            if said.get("version", 1) < parquet.VERSION:
+                self._outdated.add(name)
             return content
         self._stops.pop(name, None)
         if name not in self.damaged:
@@ -92,9 +111,13 @@ class Folder:
             (self.root / name).unlink(missing_ok=True)
         return None
 
+    def outdated(self, name: str) -> bool:
+        """Whether a file that has been read is of an earlier format."""
+        return name in self._outdated
+
     def _stop(self, series: Series, first: int) -> int | None:
         name = series.name(first)
-        return self._stops[name] if name in self._stops or self._content(name) else None
+        return self._stops[name] if name in self._stops or self.content(name) else None
 
     def _reach(self, series: Series, first: int, stop: int) -> int:
         """How far towards ``stop`` the chain from ``first`` runs unbroken."""
@@ -120,19 +143,18 @@ class Folder:
         return Job(cell.id, begin, end, tuple(names), summarise, end - begin)
 
     def jobs(self, cells: list[Cell]) -> list[Job]:
-        """The next job in each unfinished slot. Shards deal the slots out in a fixed order."""
-        (index, count), dealt, jobs = self._shard, 0, {}
-        for cell in sorted(cells, key=lambda cell: cell.id):
+        """The next job in each of this shard's unfinished slots."""
+        (number, count), jobs = self.shard, []
+        firsts = deal(cells, count)
+        for cell in cells:
             wanted = [self._estimates(cell, name) for name in cell.estimators if self.keep]
             later = {
                 series: [first for first in self._firsts(series) if first % cell.chunk]
                 for series in (self._summaries(cell), *wanted)
             }
-            slots = cell.slots()
-            own = slots[(index - 1 - dealt) % count :: count]
-            jobs[cell.id] = [job for slot in own if (job := self._job(cell, *slot, later))]
-            dealt += len(slots)
-        return [job for cell in cells for job in jobs[cell.id]]
+            own = cell.slots()[(number - firsts[cell.id]) % count :: count]
+            jobs += [job for slot in own if (job := self._job(cell, *slot, later))]
+        return jobs
 
     def add(self, cell: Cell, job: Job, done: Done) -> None:
         for name, estimates in done.estimates.items():
@@ -156,7 +178,7 @@ class Folder:
         """One estimator's stored estimates over a range within one slot."""
         series, parts, reached = self._estimates(cell, name), [], first - first % cell.chunk
         while reached < stop:
-            content = self._content(series.name(reached))
+            content = self.content(series.name(reached))
             if content is None:
                 raise ValueError(
                     f"{self.root / series.name(reached)} is missing or damaged. "
@@ -181,11 +203,11 @@ class Folder:
         return [(first, stop) for first, stop in sorted(stops.items()) if stop]
 
     def estimates_from(self, cell: Cell, name: str, first: int) -> Replicates | None:
-        contents = (self._content(series.name(first)) for series in self._in_any_form(cell, name))
+        contents = (self.content(series.name(first)) for series in self._in_any_form(cell, name))
         return next(map(parquet.unpack_estimates, filter(None, contents)), None)
 
     def summary_from(self, cell: Cell, first: int) -> Summary | None:
-        content = self._content(self._summaries(cell).name(first))
+        content = self.content(self._summaries(cell).name(first))
         return parquet.unpack_summary(content) if content else None
 
     def ranges(self, cell: Cell) -> list[tuple[int, int]]:
@@ -206,23 +228,47 @@ class Folder:
     def done(self, cell: Cell) -> int:
         return sum(stop - first for first, stop in self.ranges(cell))
 
+    def files(self, cell: Cell, names: Collection[str]) -> list[str]:
+        """Those that hold any results of these estimators."""
+        chains = [series for name in names for series in self._in_any_form(cell, name)]
+        if cell.estimators.keys() & names:
+            chains.insert(0, self._summaries(cell))
+        return [series.name(first) for series in chains for first in self._firsts(series)]
+
     def verify(self, cell: Cell) -> None:
         """Check every file that the cell's results rest on."""
-        chains = [series for name in cell.estimators for series in self._in_any_form(cell, name)]
-        for series in (self._summaries(cell), *chains):
-            for first in self._firsts(series):
-                self._stop(series, first)
+        for name in self.files(cell, cell.estimators):
+            if name not in self._stops:
+                self.content(name)
 
     def _chunk(self, cell: Cell, first: int, stop: int) -> dict[str, Replicates]:
         return {name: self.read(cell, name, first, stop) for name in cell.estimators}
+
+    def _renewable(self, cell: Cell, first: int) -> bool:
+        """An earlier format's summary lacks some measures, which its estimates can give."""
+        series = self._summaries(cell)
+        stop = self._stop(series, first)
+        return bool(stop and self.outdated(series.name(first)) and self.holds(cell, first, stop))
+
+    def renew_summaries(self, cell: Cell) -> None:
+        series = self._summaries(cell)
+        for first in (first for first in self._firsts(series) if self._renewable(cell, first)):
+            name = series.name(first)
+            summary = summarise(self._chunk(cell, first, self._stops[name]), self.inference)
+            publish(
+                self.root,
+                self.root / name,
+                parquet.pack_summary(name, first, summary),
+                replace=True,
+            )
 
     def summary(self, cell: Cell) -> Summary | None:
         def parts() -> Iterator[Summary]:
             for first, stop in self.ranges(cell):
                 name = self._summaries(cell).name(first)
-                if self._stops[name] > stop:
+                if self._stops[name] > stop or self._renewable(cell, first):
                     yield summarise(self._chunk(cell, first, stop), self.inference)
-                elif content := self._content(name):
+                elif content := self.content(name):
                     yield parquet.unpack_summary(content)
 
         each = parts()

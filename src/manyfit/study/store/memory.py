@@ -7,7 +7,7 @@ from manyfit.study.define.cells import Cell
 from manyfit.study.measures.performance import Chunks
 from manyfit.study.measures.summary import Summary
 from manyfit.study.run.jobs import Done, Job
-from manyfit.study.run.replication import Replicates
+from manyfit.study.run.records import Replicates
 
 _MOST_BYTES = 2**25  # of estimates kept, unless the caller asks for them all
 
