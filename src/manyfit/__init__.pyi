@@ -4,6 +4,7 @@ from . import datasets as datasets
 from . import extend as extend
 from . import inference as inference
 from . import scenarios as scenarios
+from .api.across.theta import shrink_theta as shrink_theta
 from .api.comparison import compare as compare
 from .api.fitting import fit as fit
 from .api.power import sample_size as sample_size

@@ -11,6 +11,17 @@ from manyfit.numerics.sums import total
 from manyfit.solve.problem import Further, Local, Point, Problem
 
 
+def with_theta(likelihood: Likelihood, log_theta: Array) -> Likelihood:
+    model = likelihood.model.replace(family=NegativeBinomial(jnp.exp(log_theta)))
+    return likelihood.replace(model=model)
+
+
+def log_likelihood(likelihood: Likelihood, eta: Array) -> Array:
+    """Of counts, with the part that depends on theta alone, which the deviance leaves out."""
+    saturated = likelihood.model.family.saturated_log_mass(likelihood.rows.y)
+    return total(likelihood.rows.weigh(saturated) - likelihood.terms(eta).loss)
+
+
 class ThetaLikelihood(Problem):
     """The negative binomial likelihood in the coefficients and log theta."""
 
@@ -18,8 +29,7 @@ class ThetaLikelihood(Problem):
     limit: Array  # the Poisson fit's objective if that fit is a maximum, else infinity
 
     def at(self, log_theta: Array) -> Likelihood:
-        model = self.likelihood.model.replace(family=NegativeBinomial(jnp.exp(log_theta)))
-        return self.likelihood.replace(model=model)
+        return with_theta(self.likelihood, log_theta)
 
     def profile(self, eta: Array, log_theta: Array) -> Curve:
         """Minus the log-likelihood as a function of log theta, the means held fixed.
@@ -38,8 +48,7 @@ class ThetaLikelihood(Problem):
         curvature = theta**2 * (shared_curvature - own_curvature - gap**2 / (y + theta)) + share * (
             2 - share
         )
-        value = total(fixed.terms(eta).loss - weigh(family.saturated_log_mass(y)))
-        return Curve(value, slope, total(weigh(curvature)) + slope)
+        return Curve(-log_likelihood(fixed, eta), slope, total(weigh(curvature)) + slope)
 
     def local(self, eta: Array, point: Point) -> Local:
         assert point.further is not None

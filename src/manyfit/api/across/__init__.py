@@ -1,0 +1,1 @@
+"""What the data sets of a batch say about one another."""
