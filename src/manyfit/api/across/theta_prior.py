@@ -13,7 +13,7 @@ _REFINE = interpolate.CubicSpline(LOG_THETAS, np.eye(len(LOG_THETAS)))(_GRID).T
 _BINS_PER_KNOT = 8  # genes in one bin share a prior while it is being learnt
 _MOST_LEARNT_FROM = 30_000  # genes: more would not change the prior
 _BLOCK = 4096  # genes at a time on the fine grid
-_MOST_SIZE = 0.0575  # of a test at the 5% level, on average over a gene's posterior
+_MOST_SIZE = 0.059  # of a test at the 5% level, on average over a gene's posterior
 
 # What is believed before any gene is seen, which matters only where there are few.
 _SLOPE_SD, _BEND_SD = 1.0, 0.25  # of the trend in log theta, per unit of log mean
