@@ -52,6 +52,7 @@ from .estimators.transformed.boxcox import BoxCox as BoxCox
 from .estimators.transformed.lognormal import LogNormal as LogNormal
 from .families.base import Family as Family
 from .families.links import Link as Link
+from .inference.multiplicity import adjust_p_values as adjust_p_values
 from .inference.support import support_recovery as support_recovery
 from .report.support_plot import plot_support as plot_support
 

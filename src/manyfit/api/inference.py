@@ -1,12 +1,12 @@
 """The methods of ``Result`` for tests, intervals and measures of fit."""
 
-from collections.abc import Sequence
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from manyfit import inference
+from manyfit.api.nested import Nested
 from manyfit.api.prediction import Predictions
 from manyfit.core.checks import check_choice, check_level
 from manyfit.core.habits import refusing_habits
@@ -14,14 +14,17 @@ from manyfit.core.types import Floats
 from manyfit.estimators.clustered import CLUSTERED
 from manyfit.families.gamma import Shape
 from manyfit.inference.covariance import named
-from manyfit.inference.hypotheses import columns_of, restrictions
+from manyfit.inference.hypotheses import restrictions
 from manyfit.inference.overview import MEASURES, overview
-from manyfit.inference.profile import METHODS, Method, held_at_zero
+from manyfit.inference.profile import METHODS, Method
 from manyfit.inference.wald import Test
-from manyfit.report.summary import coefficient_columns
+from manyfit.report.coefficients import coefficient_columns
+
+if TYPE_CHECKING:
+    from manyfit.api.across.moderation import Moderated
 
 
-class Inference(Predictions):
+class Inference(Predictions, Nested):
     """Wherever it appears, ``cov`` is "model", the estimator's own, "hc0" to "hc3", "cr1" or "cr2".
 
     The default is ``cov_type``, which is "model" unless the fit has clusters.
@@ -106,20 +109,6 @@ class Inference(Predictions):
         columns = self._columns(level, cov, "wald")
         return np.stack([columns["conf_low"], columns["conf_high"]], axis=-1)
 
-    def lr_test(self, terms: str | int | Sequence[str | int] | None = None) -> Test:
-        """The likelihood-ratio test that these terms, by default all the slopes, are zero.
-
-        A factor's name stands for all its columns. A penalty stays that of the full model.
-        """
-        if terms is None:
-            return self._compute(inference.lr_test)
-        held = np.zeros(len(self.labels.terms))
-        for name in [terms] if np.ndim(terms) == 0 else terms:  # type: ignore[union-attr]
-            held[columns_of(name, self.labels.terms)] = 1
-        if not held.any():
-            raise ValueError("terms is empty. Name a term, or give None for all the slopes.")
-        return self._compute(held_at_zero, held=held)
-
     def wald_test(self, hypothesis: Any, value: Any = None, cov: str | None = None) -> Test:
         """The F test of linear restrictions.
 
@@ -132,6 +121,16 @@ class Inference(Predictions):
     def f_test(self, cov: str | None = None) -> Test:
         """The Wald test that every slope is zero. For least squares it is the usual F test."""
         return self._compute(inference.f_test, cov=cov)
+
+    def moderated(self, trend: Any = False) -> "Moderated":
+        """A batch's tests, with each dispersion shrunk towards the others', as by limma's eBayes.
+
+        With ``trend=True`` they are shrunk towards a curve in the mean response. ``trend`` can also
+        be a number for each data set, for that curve to follow.
+        """
+        from manyfit.api.across.moderation import Moderated
+
+        return Moderated(self, trend)
 
     def _overview(self, cov: str | None = None) -> dict[str, Any]:
         cov = named(cov, self.cov_type)

@@ -7,17 +7,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from manyfit.api.diagnostics import Diagnostics
-from manyfit.api.indexing import Indexing
-from manyfit.core.checks import check_choice, check_level
+from manyfit.api.summaries import Summaries
+from manyfit.core.checks import check_choice
 from manyfit.core.status import Status
-from manyfit.inference.covariance import named
 from manyfit.inference.overview import plot_data
-from manyfit.inference.profile import Method
 from manyfit.report import summary
 from manyfit.report.fit_plots import PANELS, diagnostic_figure
 
 if TYPE_CHECKING:
-    import pandas as pd
     from matplotlib.figure import Figure
 
 
@@ -25,7 +22,7 @@ class FitWarning(UserWarning):
     """Some data sets have no fit. ``Result.status`` says which, and why."""
 
 
-class Result(Diagnostics, Indexing):
+class Result(Diagnostics, Summaries):
     """Estimates with a row per data set, or without that axis if one data set was given.
 
     What is particular to the estimator, such as ``prior_df``, is in ``extra`` and can be read as
@@ -37,40 +34,6 @@ class Result(Diagnostics, Indexing):
     def failures(self) -> dict[Status, int]:
         """The number of failed data sets by cause."""
         return count_failures(self.status)
-
-    def tidy(
-        self, level: float = 0.95, cov: str | None = None, method: Method | None = None
-    ) -> "pd.DataFrame":
-        """A row per coefficient, and for a batch per data set and coefficient."""
-        return summary.tidy_frame(self.labels.terms, self._columns(level, cov, method), self.status)
-
-    def _described(
-        self, level: float, cov: str | None, method: Method | None = None
-    ) -> summary.Described:
-        method = self._method(cov, method)
-        cov = named(cov, self.cov_type)
-        level, measures = check_level(level), {}
-        if self._alone and (self.ok or self.partial):
-            own = {"dispersion": self.dispersion, "deviance": self.deviance, **self.extra}
-            found = {name: value for name, value in own.items() if not np.isnan(value).any()}
-            found |= {"df_resid": self.df_resid, **self._overview(cov)}
-            if method == "profile":
-                overall = self.lr_test()
-                found["f"] = overall.statistic / (overall.df if overall.df_resid is None else 1)
-            measures = {name: float(value) for name, value in found.items() if np.ndim(value) == 0}
-        columns = self._columns(level, cov, method)
-        status, n = np.asarray(self.status), self._data.unchecked.x.shape[-2]
-        labels = self.labels
-        return summary.Described(
-            self.estimator, labels.terms, columns, status, n, level, cov, measures,
-            labels.response, labels.formula, labels.dropped, labels.cause, method,
-        )  # fmt: skip
-
-    def summary(
-        self, level: float = 0.95, cov: str | None = None, method: Method | None = None
-    ) -> summary.FitSummary:
-        """A report to print, or to show in a notebook. A batch is summarised over its data sets."""
-        return summary.summarise(self._described(level, cov, method))
 
     def plot(self, panels: str | Sequence[str] | None = None, seed: int = 0) -> "Figure":
         """Diagnostic plots of one data set: "residuals", "qq" and, if it has them, "weights"."""

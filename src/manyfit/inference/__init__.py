@@ -6,8 +6,9 @@ from manyfit.inference.assumptions import breusch_pagan, durbin_watson, levene, 
 from manyfit.inference.covariance import covariance, degrees_of_freedom, standard_errors
 from manyfit.inference.distances import chi_square_distance, ks_distance
 from manyfit.inference.likelihood import aic, bic, gamma_shape, loglik, null_deviance, r2
+from manyfit.inference.nested import lr_test, score_test
 from manyfit.inference.prediction import Prediction, predict, predict_interval
-from manyfit.inference.profile import lr_test, profile_interval, profile_tests
+from manyfit.inference.profile import profile_interval, profile_tests
 from manyfit.inference.residuals import bayes_weights, cooks_distance, leverage, residuals
 from manyfit.inference.wald import Test, coefficient_tests, conf_int, f_test, wald_test
 
@@ -41,6 +42,7 @@ __all__ = [
     "profile_tests",
     "r2",
     "residuals",
+    "score_test",
     "standard_errors",
     "vif",
     "wald_test",

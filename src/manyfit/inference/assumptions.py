@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from manyfit.core.checks import Unavailable, check_choice
+from manyfit.core.padding import paddable
 from manyfit.estimators.contract import Kind
 from manyfit.estimators.fitted import Fitted
 from manyfit.inference.residuals import residuals as residuals_of
@@ -126,11 +127,13 @@ def _differences(fitted: Fitted, values: Array) -> Array:
     return jnp.where(jnp.broadcast_to(inside, steps.shape), steps, 0)
 
 
+@paddable
 def durbin_watson_statistic(fitted: Fitted) -> Array:
     r = residuals_of(fitted, "pearson")
     return total(_differences(fitted, r) ** 2) / total(r**2)
 
 
+@paddable
 def durbin_watson(fitted: Fitted, alternative: str = "two-sided") -> Test:
     """The test for serial correlation in row order. "greater" looks for positive correlation.
 
@@ -157,6 +160,7 @@ def durbin_watson(fitted: Fitted, alternative: str = "two-sided") -> Test:
     return Test(statistic, fitted.checked(jnp.where(free > 1, p_value, jnp.nan), factor.status))
 
 
+@paddable
 def vif(fitted: Fitted) -> Array:
     """Variance inflation factors of X under the known weights, with NaN for the intercept.
 

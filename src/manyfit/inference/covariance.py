@@ -6,6 +6,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from manyfit.core.checks import check_choice
+from manyfit.core.padding import paddable
 from manyfit.estimators.clustered import CLUSTERED, clustered, errors
 from manyfit.estimators.equations import Covariance
 from manyfit.estimators.fitted import Fitted
@@ -33,11 +34,13 @@ def factored(fitted: Fitted, cov: str | None = None) -> Covariance:
     return Covariance(inner, factor.back)
 
 
+@paddable
 def covariance(fitted: Fitted, cov: str | None = None) -> Array:
     """``cov`` is "model", the estimator's own, "hc0" to "hc3", or with clusters "cr1" or "cr2"."""
     return factored(fitted, cov).matrix
 
 
+@paddable
 def standard_errors(fitted: Fitted, cov: str | None = None) -> Array:
     if cov == "model":
         return fitted.own_fit.se
@@ -48,6 +51,7 @@ def standard_errors(fitted: Fitted, cov: str | None = None) -> Array:
     return jnp.sqrt(jnp.diagonal(covariance(fitted, cov)))
 
 
+@paddable
 def degrees_of_freedom(fitted: Fitted, cov: str | None = None, rows: Array | None = None) -> Any:
     """Of t, for each coefficient or each of ``rows @ coef``. Without clusters one number serves."""
     cov = named(cov, fitted.fit.cov_type)

@@ -27,6 +27,22 @@ def columns_of(name: object, terms: Sequence[str]) -> list[int]:
     )
 
 
+def mask_of(names: Any, terms: Sequence[str]) -> np.ndarray:
+    """Which columns belong to a term or factor, or to any in a list of them."""
+    mask = np.zeros(len(terms), bool)
+    for name in names if isinstance(names, list | tuple | range | np.ndarray) else [names]:
+        mask[columns_of(name, terms)] = True
+    if not mask.any():
+        raise ValueError("terms is empty. Name a term, or give None for all the slopes.")
+    return mask
+
+
+def whole_terms(terms: Sequence[str]) -> dict[str, np.ndarray]:
+    """The columns of each factor, basis or interaction together, in order, as masks."""
+    names = np.array([_factor(term) or term for term in terms], object)
+    return {name: names == name for name in dict.fromkeys(names)}
+
+
 def _factor(term: str) -> str:
     return re.sub(r"\[[^\]]*\](?=:|$)", "", term)
 

@@ -6,6 +6,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from manyfit.core.checks import Unavailable
+from manyfit.core.padding import paddable
 from manyfit.core.status import Status
 from manyfit.estimators.contract import Kind
 from manyfit.estimators.fitted import Fitted
@@ -16,15 +17,18 @@ from manyfit.numerics.sums import total
 from manyfit.solve.workspace import Workspace
 
 
+@paddable
 def loglik(fitted: Fitted) -> Array:
     """At this estimator's coefficients, and with all constants."""
     return fitted.estimator.log_likelihood(fitted)
 
 
+@paddable
 def aic(fitted: Fitted) -> Array:
     return 2 * fitted.estimator.parameters(fitted) - 2 * loglik(fitted)
 
 
+@paddable
 def bic(fitted: Fitted) -> Array:
     return jnp.log(fitted.rows.count) * fitted.estimator.parameters(fitted) - 2 * loglik(fitted)
 
@@ -46,12 +50,14 @@ def _null_predictor(fitted: Fitted) -> Array:
     return jnp.full_like(fitted.eta, level)
 
 
+@paddable
 def null_deviance(fitted: Fitted) -> Array:
     """Of the maximum-likelihood fit with only the intercept, if X has one, and the offset."""
     fitted.refuse("a null deviance", Kind.ROBUST)
     return 2 * total(fitted.likelihood.terms(_null_predictor(fitted)).loss)
 
 
+@paddable
 def r2(fitted: Fitted) -> Array:
     """1 - Σ w (y - μ)² / Σ w (y - μ₀)², on the scale of y and under the known weights alone.
 
@@ -71,6 +77,7 @@ def r2(fitted: Fitted) -> Array:
     return jnp.where(whole > 0, 1 - left / whole, jnp.nan)
 
 
+@paddable
 def gamma_shape(fitted: Fitted) -> Shape:
     """The maximum-likelihood shape of a gamma response, with the fitted means held fixed."""
     fitted.refuse_clusters("the standard error of the shape")

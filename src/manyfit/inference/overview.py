@@ -7,6 +7,7 @@ from typing import Any
 import jax.numpy as jnp
 
 from manyfit.core.checks import Unavailable
+from manyfit.core.padding import paddable, paddable_by_row
 from manyfit.estimators.clustered import CLUSTERED
 from manyfit.estimators.fitted import Fitted
 from manyfit.inference.assumptions import durbin_watson_statistic
@@ -26,6 +27,7 @@ MEASURES: dict[str, Callable[[Fitted], Any]] = {
 }
 
 
+@paddable
 def overview(fitted: Fitted, cov: str | None = None) -> dict[str, Any]:
     """Every measure that the estimator has, with its standard errors and overall F."""
     found = {"nobs": fitted.rows.count, "se": standard_errors(fitted, cov)}
@@ -39,6 +41,7 @@ def overview(fitted: Fitted, cov: str | None = None) -> dict[str, Any]:
     return found
 
 
+@paddable_by_row
 def plot_data(fitted: Fitted) -> dict[str, Any]:
     """What the diagnostic plots show, for each row."""
     found = {"used": fitted.used, "fitted": predict(fitted)}

@@ -1,12 +1,11 @@
-"""Likelihood-ratio tests and profile intervals, from the objective that an estimator declares."""
+"""The profile of the objective that an estimator declares, and its tests and intervals."""
 
-from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple, get_args
 
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 
+from manyfit.core.padding import paddable
 from manyfit.core.status import Status
 from manyfit.estimators.fitted import Fitted
 from manyfit.inference.wald import Test
@@ -121,35 +120,19 @@ class _Profile:
         return self.fitted.checked(values)
 
 
-def lr_test(fitted: Fitted, columns: Sequence[int] | int | None = None) -> Test:
-    """The test that the coefficients of ``columns``, by default all the slopes, are zero.
-
-    The statistic is chi-square, or F if the dispersion is estimated.
-    """
-    p = len(fitted.fit.coef)
-    if columns is None:
+def objective_rise(fitted: Fitted, held: Array | None) -> Array:
+    """Twice the objective's, once the coefficients ``held``, or else all the slopes, are zero."""
+    profile, basis = _Profile(fitted), None
+    if held is None:
         # The constant is the one free direction, which the column with most of it is made to carry.
         has_intercept, level = fitted.intercept
         reach = level**2 * fitted.work.factor.diagonal
-        free = has_intercept & (jnp.arange(p) == jnp.argmax(reach))
-        return held_at_zero(fitted, ~free, jnp.where(free[None, :], level[:, None], 0))
-    if not (np.size(columns) and set(np.ravel(columns)) <= set(range(p))):
-        raise ValueError(f"columns must be positions from 0 to {p - 1}, not {columns}.")
-    return held_at_zero(fitted, jnp.asarray(np.isin(np.arange(p), columns)))
+        free = has_intercept & (jnp.arange(len(level)) == jnp.argmax(reach))
+        held, basis = ~free, jnp.where(free[None, :], level[:, None], 0)
+    return fitted.dispersion * profile.checked(profile.at(held > 0, 0 * profile.coef, basis).rise)
 
 
-def held_at_zero(fitted: Fitted, held: Array, basis: Array | None = None) -> Test:
-    """``lr_test`` for a mask of the columns, which is traced, so that tests share a program."""
-    profile, held = _Profile(fitted), held > 0
-    rise = profile.checked(profile.at(held, 0 * profile.coef, basis).rise)
-    rise = jnp.where(held.any(), rise, jnp.nan)
-    df = jnp.sum(held, dtype=rise.dtype)
-    p_value = f_tail(rise / df, df, fitted.df)
-    if fitted.estimator.fixed_dispersion:
-        return Test(rise, p_value, df)
-    return Test(rise / df, p_value, df, jnp.asarray(fitted.df, df.dtype))
-
-
+@paddable
 def profile_tests(fitted: Fitted) -> Test:
     """Of each coefficient against zero. The statistic is the signed root, to read as z or t."""
     profile = _Profile(fitted)
@@ -158,6 +141,7 @@ def profile_tests(fitted: Fitted) -> Test:
     return Test(jnp.sign(profile.coef) * jnp.sqrt(rise), f_tail(rise, 1.0, fitted.df))
 
 
+@paddable
 def profile_interval(fitted: Fitted, level: Any = 0.95) -> Array:
     """``(p, 2)``: the limits of the values that the likelihood-ratio test does not reject."""
     profile, p = _Profile(fitted), len(fitted.fit.coef)

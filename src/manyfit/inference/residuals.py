@@ -5,6 +5,7 @@ from jax import Array
 from jax.scipy import special
 
 from manyfit.core.checks import Unavailable, choose
+from manyfit.core.padding import paddable_by_row
 from manyfit.core.status import Status, when
 from manyfit.estimators.contract import Kind
 from manyfit.estimators.equations import Equations, Influence, slack
@@ -19,6 +20,7 @@ from manyfit.numerics.tolerances import epsilon
 from manyfit.solve.design import invert
 
 
+@paddable_by_row
 def residuals(fitted: Fitted, kind: str = "response") -> Array:
     """``kind`` is "response", "pearson", "deviance", "weighted" or "quantile"."""
     return fitted.checked(choose("kind of residual", kind, RESIDUALS)(fitted))
@@ -28,6 +30,7 @@ def _signed_root(fitted: Fitted, squares: Array) -> Array:
     return jnp.sign(fitted.likelihood.rows.y - fitted.mu) * jnp.sqrt(jnp.maximum(squares, 0))
 
 
+@paddable_by_row
 def bayes_weights(fitted: Fitted) -> Array:
     """The factor u by which BWLS or BIWLS multiplied each classical weight."""
     factors = fitted.estimator.row_factors(fitted)
@@ -84,6 +87,7 @@ def _is_plain_regression(fitted: Fitted) -> bool:
     return isinstance(equations, Equations) and equations.penalty is equations.mapping is None
 
 
+@paddable_by_row
 def leverage(fitted: Fitted) -> Array:
     """The diagonal of the hat matrix of the fit's last weighted regression."""
     equations: Equations | Influence
@@ -96,6 +100,7 @@ def leverage(fitted: Fitted) -> Array:
     return fitted.checked(equations.leverage(fitted.work, factor), factor.status)
 
 
+@paddable_by_row
 def cooks_distance(fitted: Fitted) -> Array:
     """How far leaving out each row would move the estimate, with all weights held fixed."""
     p = len(fitted.fit.coef)

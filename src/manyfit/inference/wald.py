@@ -5,11 +5,14 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
+from manyfit.core.padding import paddable
+from manyfit.core.types import Floats
 from manyfit.core.value import Value
 from manyfit.estimators.clustered import CLUSTERED, clustered
 from manyfit.estimators.contract import Kind
 from manyfit.estimators.fitted import Fitted
 from manyfit.inference.covariance import degrees_of_freedom, factored, named, standard_errors
+from manyfit.inference.multiplicity import Adjustment, adjust_p_values
 from manyfit.numerics.distributions import f_tail, t_critical
 from manyfit.numerics.sums import dot, total
 from manyfit.solve.design import invert
@@ -28,6 +31,10 @@ class Test(Value):
     df: Any = None
     df_resid: Any = None
     failed: Any = None
+
+    def adjusted(self, method: Adjustment = "bh") -> Floats:
+        """The p-values of a batch, adjusted for their number. See ``manyfit.adjust_p_values``."""
+        return adjust_p_values(self.p_value, method)
 
 
 def coefficient_tests(fitted: Fitted, cov: str | None = None) -> Test:
@@ -77,6 +84,7 @@ def wald_statistic(
     return _as_f(fitted, form, matrix, float(len(matrix)), cov)
 
 
+@paddable
 def wald_test(fitted: Fitted, matrix: Any, value: Any = 0.0, cov: str | None = None) -> Test:
     """The F test that ``matrix @ coef`` equals ``value``."""
     return _f_test(fitted, *wald_statistic(fitted, matrix, value, cov))
@@ -105,6 +113,7 @@ def overall_statistic(fitted: Fitted, cov: str | None = None) -> tuple[Array, An
     return _as_f(fitted, form, matrix, df, cov)
 
 
+@paddable
 def f_test(fitted: Fitted, cov: str | None = None) -> Test:
     """The Wald test that every slope is zero. For least squares it is the usual F test."""
     return _f_test(fitted, *overall_statistic(fitted, cov))

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from manyfit.core.status import Status
-from manyfit.report.summary import MEASURE_NAMES, Described, describe, measure_text, tidy_frame
+from manyfit.report.coefficients import tidy_frame
+from manyfit.report.summary import MEASURE_NAMES, UNDETERMINED, Described, describe, measure_text
 from manyfit.report.tables import Number, Table, figure
 
 if TYPE_CHECKING:
@@ -89,9 +90,8 @@ class Comparison:
 
 
 def _cells(fit: Described, term: str) -> tuple[Number | None, Number | None]:
-    if term not in compress(fit.terms, fit.selected) or fit.status != Status.OK:
+    if term not in compress(fit.terms, fit.selected) or not fit.answered:
         return None, None
     estimate, se = (fit.columns[name][fit.terms.index(term)] for name in ("estimate", "std_error"))
-    return Number(figure(estimate, 5), estimate), None if np.isnan(se) else Number(
-        f"({figure(se)})", se
-    )
+    error = None if np.isnan(se) else Number(f"({figure(se)})", se)
+    return Number(figure(estimate, 5) or UNDETERMINED, estimate), error

@@ -5,18 +5,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import compress, zip_longest
 from numbers import Real
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from manyfit.core.each import Each
 from manyfit.core.status import Status
 from manyfit.core.text import printable
 from manyfit.estimators.contract import Estimator, Kind
 from manyfit.estimators.glm.iwls import FamilyEstimator
+from manyfit.report.coefficients import coefficient_columns as coefficient_columns
+from manyfit.report.coefficients import tidy_frame as tidy_frame
 from manyfit.report.tables import Number, Table, figure
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 MEASURE_NAMES = {
     "nobs": "No. Observations",
@@ -30,55 +30,18 @@ MEASURE_NAMES = {
     "f": "F-statistic",
     "df_f": "Df Denominator",
     "f_p_value": "Prob (F-statistic)",
+    "wald": "Wald Chi-square",
+    "wald_p_value": "Prob (Wald test)",
+    "lr": "Likelihood Ratio",
+    "lr_f": "Likelihood Ratio (as F)",
+    "lr_p_value": "Prob (LR test)",
     "loglik": "Log-Likelihood",
     "aic": "AIC",
     "bic": "BIC",
     "durbin_watson": "Durbin-Watson",
 }
+UNDETERMINED = "nan"
 _LEAST_WIDTH = 78
-
-
-def coefficient_columns(coef: Any, se: Any, df: Any, level: float) -> dict[str, np.ndarray]:
-    """Tests and intervals for ``(..., p)`` coefficients. Infinite ``df`` means z in place of t.
-
-    Degrees of freedom that are given for each coefficient make a column too.
-    """
-    from scipy import special
-
-    coef, se, df = (np.asarray(array, float) for array in (coef, se, df))
-    own = {"df": df} if df.ndim == coef.ndim else {}
-    df = df if own else df[..., None]
-    distinct, place = np.unique(df, return_inverse=True)  # quantiles are slow, and df repeat
-    critical = -special.stdtrit(distinct, (1 - level) / 2)[place].reshape(df.shape)
-    with np.errstate(divide="ignore", invalid="ignore"):
-        t = coef / se
-    tail = special.ndtr(-abs(t)) if np.isinf(df).all() else special.stdtr(df, -abs(t))
-    return {
-        "estimate": coef,
-        "std_error": se,
-        "statistic": t,
-        "p_value": 2 * tail,
-        "conf_low": coef - critical * se,
-        "conf_high": coef + critical * se,
-        **own,
-    }
-
-
-def tidy_frame(
-    terms: Sequence[str], columns: dict[str, np.ndarray], status: Any = None
-) -> "pd.DataFrame":
-    """Columns of shape ``(p,)``, or ``(R, p)`` with the data sets numbered."""
-    import pandas as pd
-
-    first = next(iter(columns.values()))
-    data_set, term = np.divmod(np.arange(first.size), len(terms))
-    table: dict[str, Any] = {"data_set": data_set} if first.ndim == 2 else {}
-    table["term"] = pd.Index(terms).array.take(term)
-    table |= {name: np.ravel(values) for name, values in columns.items()}
-    if status is not None:
-        names = pd.Index([code.name for code in Status]).array
-        table["status"] = names.take(np.ravel(np.asarray(status))[data_set])
-    return pd.DataFrame(table)
 
 
 class Described(NamedTuple):
@@ -88,6 +51,7 @@ class Described(NamedTuple):
     terms: Sequence[str]
     columns: dict[str, np.ndarray]
     status: np.ndarray
+    partial: np.ndarray  # whether a fit that failed still has what the data determine
     rows: int
     level: float
     cov: str
@@ -100,17 +64,13 @@ class Described(NamedTuple):
 
     @property
     def statistics(self) -> dict[str, float]:
-        """The measures in the order they are shown, with the overall test's p-value."""
-        from scipy import special
-
-        found = dict(self.measures)
-        if "f" in found:
-            f, df = found["f"], found["df_model"]
-            known = self.estimator.fixed_dispersion and "df_f" not in found
-            df_f = found.get("df_f", found["df_resid"])
-            tail = special.chdtrc(df, df * f) if known else special.fdtrc(df, df_f, f)
-            found["f_p_value"] = float(tail)
+        """The measures in the order they are shown."""
+        found = self.measures
         return {name: found[name] for name in (*MEASURE_NAMES, *found) if name in found}
+
+    @property
+    def answered(self) -> np.ndarray:
+        return (self.status == Status.OK) | self.partial
 
     @property
     def selected(self) -> np.ndarray:
@@ -125,10 +85,15 @@ class Described(NamedTuple):
         notes = [self.estimator.caveat] if self.estimator.caveat else []
         if self.method == "profile" and (self.status == Status.OK).any():
             notes.append("Tests are by likelihood ratio, and intervals are from the profile.")
-        codes, counts = np.unique(self.status[self.status != Status.OK], return_counts=True)
-        for code, count in zip(map(Status, codes), counts, strict=True):
-            which = f"{count:,} data set(s)" if self.status.ndim else "The fit"
-            notes.append(f"{which} failed with {code.name}: {self.cause or code.explanation}.")
+        for code in map(Status, np.unique(self.status[self.status != Status.OK])):
+            for partial, outcome in {False: "failed with", True: "answered in part, with"}.items():
+                if count := np.sum((self.status == code) & (self.partial == partial)):
+                    which = f"{count:,} data set(s)" if self.status.ndim else "The fit"
+                    notes.append(
+                        f"{which} {outcome} {code.name}: {self.cause or code.explanation}."
+                    )
+        if self.partial.any() and not self.status.ndim:
+            notes.append(f"Coefficients that the data do not determine are {UNDETERMINED}.")
         if self.measures.get("unique") == 0:
             notes.append(f"The estimate is not unique: {Status.NOT_UNIQUE.explanation}.")
         if not notes and np.isnan(self.columns["std_error"]).all():
@@ -189,7 +154,9 @@ def measure_text(name: str, value: float) -> str:
         return "nan"
     if value.is_integer() and abs(value) < 1e12:
         return f"{value:,.0f}"
-    return figure(value, 3 if name == "f_p_value" else 4 if name in ("r2", "durbin_watson") else 5)
+    return figure(
+        value, 3 if name.endswith("p_value") else 4 if name in ("r2", "durbin_watson") else 5
+    )
 
 
 def summarise(fit: Described) -> FitSummary:
@@ -199,12 +166,16 @@ def summarise(fit: Described) -> FitSummary:
         model = estimator.model
         quasi = "quasi-" * (model.family.fixed_dispersion and not estimator.fixed_dispersion)
         facts += [("Family", quasi + model.family.name), ("Link", model.link.name)]
-        given = vars(model.family).items()
-        facts += [(k, f"{v:g}") for k, v in given if isinstance(v, Real) and type(v) is not bool]
+        for name, value in vars(model.family).items():
+            if isinstance(value, Each):
+                facts.append((name, "one per data set"))
+            elif isinstance(value, Real) and type(value) is not bool:
+                facts.append((name, f"{value:g}"))
     facts.append(("Covariance Type", fit.cov if fit.cov == "model" else fit.cov.upper()))
-    ok = fit.status == Status.OK
+    answered = fit.answered
     if fit.status.ndim:
-        facts += [("Data Sets", f"{ok.size:,}"), ("Failed", f"{np.sum(~ok):,}")]
+        facts += [("Data Sets", f"{answered.size:,}"), ("Failed", f"{np.sum(~answered):,}")]
+        facts += [("Partial Answers", f"{fit.partial.sum():,}")] if fit.partial.any() else []
     else:
         facts.append(("Status", Status(int(fit.status)).name))
     if fit.formula is not None:
@@ -215,10 +186,11 @@ def summarise(fit: Described) -> FitSummary:
 
     notes = [f"Formula: {fit.formula}"] if fit.formula else []
     table = None
-    if ok.any() and fit.status.ndim:
-        table = _across_data_sets(fit, ok)
-        notes.append("Over the data sets that have a fit.")
-    elif ok.any():
+    if answered.any() and fit.status.ndim:
+        table = _across_data_sets(fit)
+        which = "determine each term" if fit.partial.any() else "have a fit"
+        notes.append(f"Over the data sets that {which}.")
+    elif answered.any():
         table = _coefficients(fit)
         if unselected := len(fit.terms) - len(table.rows):
             notes.append(f"{unselected:,} term(s) were not selected, and are not shown.")
@@ -254,30 +226,33 @@ def _coefficients(fit: Described) -> Table:
         ],
         list(compress(fit.terms, shown)),
         [
-            [Number(figure(v, 5)) for v in estimate],
+            [Number(figure(v, 5) or UNDETERMINED) for v in estimate],
             se,
             _decimals(statistic),
             _decimals(p_value),
             low,
             high,
-            *([Number(f"{v:.1f}") for v in part] for part in df),
+            *([Number("" if np.isnan(v) else f"{v:.1f}") for v in part] for part in df),
         ],
     )
 
 
-def _across_data_sets(fit: Described, ok: np.ndarray) -> Table:
-    estimate, se, p_value = (fit.columns[name][ok] for name in ("estimate", "std_error", "p_value"))
-    spread = estimate.std(axis=0, ddof=1) if len(estimate) > 1 else np.full(len(fit.terms), np.nan)
-    tail = (1 - fit.level) / 2
-    rejected = np.where(np.isnan(p_value).all(axis=0), np.nan, (p_value < 2 * tail).mean(axis=0))
+def _across_data_sets(fit: Described) -> Table:
+    tail, rows = (1 - fit.level) / 2, []
+    columns = (fit.columns[name].T for name in ("estimate", "std_error", "p_value"))
+    for estimate, se, p_value in zip(*columns, strict=True):
+        if not (found := ~np.isnan(estimate)).any():
+            rows.append([np.nan] * 7)
+            continue
+        estimate, se, p_value = estimate[found], se[found], p_value[found]
+        spread = estimate.std(ddof=1) if len(estimate) > 1 else np.nan
+        rejected = np.nan if np.isnan(p_value).all() else np.mean(p_value < 2 * tail)
+        typical = np.nan if np.isnan(se).all() else np.nanmean(se)
+        quantiles = np.quantile(estimate, [tail, 0.5, 1 - tail])
+        rows.append([estimate.mean(), spread, typical, *quantiles, rejected])
+    *figures, shares = np.transpose(rows)
     return _table(
         ["mean", "sd", "mean se", f"{tail:.3g}", "median", f"{1 - tail:.4g}", f"P<{2 * tail:.3g}"],
         fit.terms,
-        [
-            estimate.mean(axis=0),
-            spread,
-            se.mean(axis=0),
-            *np.quantile(estimate, [tail, 0.5, 1 - tail], axis=0),
-            _decimals(rejected),
-        ],
+        [*figures, _decimals(shares)],
     )

@@ -95,12 +95,15 @@ class IWLS(FamilyEstimator):
     def objective(self, fitted: Fitted) -> Objective:
         model = self.model
         if model.family.unknown:
-            raise self.lacks(f"objective while it estimates {model.family.unknown[0]}", "Give it.")
+            raise self.lacks(
+                f"objective to profile while it estimates {model.family.unknown[0]}",
+                "Give it, or use lr_test.",
+            )
         # A restricted fit could lie on the edge of the valid range, or at a lesser maximum.
         if model.restricted or not model.convex:
             raise self.lacks(
                 f"objective for the {model.family.name} family with the {model.link.name} link",
-                "Use Wald tests or the bootstrap.",
+                "Use Wald intervals, the bootstrap or lr_test.",
             )
         return Objective(fitted.likelihood, one_minimum=True)
 

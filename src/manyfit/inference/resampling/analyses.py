@@ -153,6 +153,7 @@ TESTS: dict[str, Callable[..., Test]] = {
     "f": inference.f_test,
     "wald": inference.wald_test,
     "lr": inference.lr_test,
+    "score": inference.score_test,
     "levene": inference.levene,
     "levene_mean": partial(inference.levene, center="mean"),
     "breusch_pagan": inference.breusch_pagan,

@@ -1,0 +1,112 @@
+"""The methods of ``Result`` that compare its model with smaller ones."""
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from manyfit.api.indexing import Indexing
+from manyfit.core.limits import check_memory
+from manyfit.inference.hypotheses import mask_of, whole_terms
+from manyfit.inference.nested import Gain, deviance_gain, is_classical, score_gain
+from manyfit.inference.wald import Test
+from manyfit.report.coefficients import f_tail, tidy_frame
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+Terms = str | int | Sequence[str | int]
+
+
+class Nested(Indexing):
+    """Wherever it appears, a term is a column's name or position, or the name of a whole factor."""
+
+    def lr_test(self, terms: Terms | None = None) -> Test:
+        """The likelihood-ratio test that these terms, by default all the slopes, are zero.
+
+        The statistic is chi-square, or F if the dispersion is estimated. An estimated theta is
+        estimated again without the terms. A penalty stays that of the full model.
+        """
+        return self._test(self._gain(deviance_gain, self._held(terms)))
+
+    def score_test(self, terms: Terms | None = None) -> Test:
+        """Rao's test of the same, from the score and expected information without the terms."""
+        return self._test(self._gain(score_gain, self._held(terms)))
+
+    def anova(self, terms: Sequence[Terms] | None = None) -> "pd.DataFrame":
+        """The analysis of deviance: a row for each term, tested when added to those above it.
+
+        ``terms`` gives their order, and a list within it is added in one step. Columns that it
+        leaves out are in every model. The dispersion and any estimated theta are the full model's.
+        """
+        steps = self._steps(terms)
+        check_memory(f"An analysis of {len(steps):,} terms", 64 * len(steps) * self.status.size)
+        lacking = np.logical_or.accumulate(list(steps.values())[::-1])[::-1]
+        gains = [self._gain(deviance_gain, held, same_theta=True) for held in lacking]
+        # Each model's excess over the full one, which comes last.
+        excess, spared = (
+            np.stack([*parts, 0 * parts[-1]], axis=-1) for parts in zip(*gains, strict=True)
+        )
+        fall, df = (-np.diff(part, prepend=np.nan) for part in (excess, spared))
+        fall = np.where(df == 0, 0, np.maximum(fall, 0))
+        test = self._test(Gain(fall.T, df.T))
+        columns = {"df": df, "deviance": fall}
+        if is_classical(self.estimator):  # a penalised objective is no deviance
+            columns["df_resid"] = np.asarray(self.df_resid)[..., None] + spared
+            columns["deviance_resid"] = np.asarray(self.deviance)[..., None] + excess
+        columns |= {"statistic": test.statistic.T, "p_value": test.p_value.T}
+        return tidy_frame(["NULL", *steps], columns, self.status)
+
+    def _steps(self, terms: Sequence[Terms] | None) -> dict[str, np.ndarray]:
+        """The columns that each row of an analysis of deviance adds."""
+        names = self.labels.terms
+        if terms is None:
+            constant = self._constant_column()
+            steps = {k: mask for k, mask in whole_terms(names).items() if (mask & ~constant).any()}
+        else:
+            listed = [terms] if isinstance(terms, str | int) else terms
+            masks = [mask_of(step, names) for step in listed]
+            if masks and (counts := np.sum(masks, axis=0)).max() > 1:
+                raise ValueError(f"terms has {names[counts.argmax()]!r} more than once.")
+            steps = dict(zip((_step_name(step, names) for step in listed), masks, strict=True))
+        if not steps:
+            raise ValueError("anova needs a term besides the intercept.")
+        return steps
+
+    def _constant_column(self) -> np.ndarray:
+        """Marks the intercept, as the first data set that has a fit shows it."""
+        if self.labels.formula is not None:
+            return np.array([name == "Intercept" for name in self.labels.terms])
+        data = (self if self._alone else self[int(np.argmax(self.ok))])._data.unchecked
+        x = np.asarray(data.x)
+        x = x if data.weights is None else x[np.asarray(data.weights) > 0]
+        constant = (x == x[:1]).all(axis=0) & x.any(axis=0)
+        return constant & (np.cumsum(constant) == 1)
+
+    def _held(self, terms: Terms | None) -> np.ndarray | None:
+        return None if terms is None else mask_of(terms, self.labels.terms)
+
+    def _gain(self, gain: Callable[..., Gain], held: np.ndarray | None, **settings: Any) -> Gain:
+        if not (self.estimator.model and self.estimator.model.family.unknown):
+            settings = {}  # so that an analysis of deviance shares the program of a test
+        found = self._compute(gain, held=None if held is None else 1.0 * held, **settings)
+        return Gain(*(np.asarray(part)[()] for part in found))
+
+    def _test(self, gain: Gain) -> Test:
+        dispersion, df_resid = np.asarray(self.dispersion), np.asarray(self.df_resid)
+        known = self.estimator.fixed_dispersion
+        return gain_test(gain, *((1.0, None) if known else (dispersion, df_resid)))
+
+
+def gain_test(gain: Gain, dispersion: Any, df_resid: Any) -> Test:
+    """Terms that add nothing to the design have no test."""
+    gain = gain._replace(amount=np.where(gain.df > 0, gain.amount, np.nan))
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return gain.test(dispersion, df_resid, f_tail)
+
+
+def _step_name(step: Terms, names: Sequence[str]) -> str:
+    return " + ".join(
+        part if isinstance(part, str) else names[part]
+        for part in ([step] if isinstance(step, str | int | np.integer) else step)
+    )

@@ -1,0 +1,109 @@
+"""Likelihood-ratio and score tests, and the analysis of deviance, against R."""
+
+import json
+from functools import cache
+from pathlib import Path
+
+import jax
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from scipy import stats
+
+import manyfit as mf
+
+pytestmark = pytest.mark.filterwarnings("ignore::manyfit.FitWarning")
+
+R = json.loads((Path(__file__).parent / "r_answers/nested.json").read_text())
+FRAME = pd.DataFrame(R["data"])
+MODELS = {
+    "poisson": (mf.IWLS("poisson"), "count ~ x * g"),
+    "gaussian": (mf.OLS(), "amount ~ x * g"),
+    "gamma_identity": (mf.IWLS("gamma", "identity"), "amount ~ x * g"),
+    "theta": (mf.IWLS("negative_binomial"), "count ~ x * g"),
+}
+G = ["g", "x:g"]
+DUMMIES = pd.get_dummies(FRAME.g).to_numpy(float)
+X = np.column_stack([np.ones(36), FRAME.x, DUMMIES[:, 1:], DUMMIES[:, 1:] * FRAME[["x"]].values])
+
+
+@cache
+def fitted(name):
+    return mf.fit(*MODELS[name], FRAME)
+
+
+def table_of(name):
+    return np.array(R[name]["anova"], float)
+
+
+@pytest.mark.parametrize("name", ["poisson", "gaussian", "gamma_identity"])
+def test_analysis_of_deviance_and_its_likelihood_ratios_are_rs(name):
+    fit, scale = fitted(name), 1 if name == "poisson" else 4 * R[name]["dispersion"]
+    table = fit.anova()
+    assert list(table.term) == ["NULL", "x", "g", "x:g"]
+    if name == "gaussian":
+        assert_allclose(fit.lr_test(G).p_value, fit.wald_test(G).p_value)
+    columns = ["df", "deviance", "df_resid", "deviance_resid", "p_value"]
+    assert_allclose(table[columns], table_of(name), rtol=1e-5)
+    assert_allclose(fit.lr_test(G).statistic * scale, R[name]["fall"], rtol=1e-6)
+
+
+def test_score_test_is_raos():
+    test = fitted("poisson").score_test(G)
+    assert_allclose(test.statistic, R["poisson"]["score"], rtol=1e-6)
+    assert_allclose(test.p_value, stats.chi2.sf(test.statistic, 4))
+
+
+def test_a_test_estimates_theta_again_and_an_analysis_of_deviance_holds_it():
+    fit = fitted("theta")
+    assert_allclose(fit.lr_test(G).statistic, R["theta"]["ratio"], rtol=1e-6)
+    assert_allclose(fit.anova().p_value, table_of("theta")[:, -1], rtol=1e-5)
+
+
+def test_a_batch_is_analysed_in_the_order_given_and_a_failure_spares_the_rest():
+    y = np.stack([FRAME["count"], -FRAME["count"], FRAME["count"][::-1]])
+    batch = mf.fit(mf.IWLS("poisson"), np.stack([X] * 3), y)
+    table = batch.anova(["x1", [2, 3], ["x4", "x5"]])
+    assert list(table.term[:4]) == ["NULL", "x1", "x2 + x3", "x4 + x5"]
+    assert_allclose(table.p_value[:4], table_of("poisson")[:, -1], rtol=1e-5)
+    assert table.p_value[4:8].isna().all() and table.p_value[9:].notna().all()
+    assert list(batch.anova().term[:6]) == ["NULL", "x1", "x2", "x3", "x4", "x5"]
+
+
+def test_the_pure_tests_agree_with_r_under_jit():
+    def test(y):
+        own = mf.inference.Fitted.of(mf.OLS(), mf.Data(X, y))
+        return mf.inference.lr_test(own), mf.inference.score_test(own, [2, 3, 4, 5])
+
+    with jax.enable_x64(True):
+        ratio, score = jax.jit(test)(FRAME.amount.to_numpy())
+    known = R["gaussian"]
+    assert_allclose(5 * ratio.statistic, known["null_fall"] / known["dispersion"], rtol=1e-8)
+    assert_allclose(4 * score.statistic, known["score"] / known["dispersion"], rtol=1e-8)
+    assert_allclose(ratio.p_value, stats.f.sf(ratio.statistic, 5, 30))
+
+
+def test_a_poisson_summary_shows_the_likelihood_ratio_and_nothing_of_least_squares():
+    summary = fitted("poisson").summary()
+    assert_allclose(summary.statistics["lr"], R["poisson"]["null_fall"])
+    assert_allclose(summary.statistics["lr_p_value"], stats.chi2.sf(R["poisson"]["null_fall"], 5))
+    assert "Likelihood Ratio" in str(summary)
+    assert "F-statistic" not in str(summary) and "Durbin" not in str(summary)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda fit: fit.anova(["g", "g[T.b]"]), "more than once"),
+        (lambda fit: fit.anova([]), "needs a term"),
+        (lambda fit: fit.score_test([]), "terms is empty"),
+        (lambda fit: fit.lr_test("gg"), "Did you mean 'g'"),
+        (lambda fit: fit.lr_test("g").adjusted(), "only one test"),
+        (lambda fit: fit.tidy(adjust="bh"), "across the data sets"),
+        (lambda fit: fit.moderated(), "need a batch"),
+    ],
+)
+def test_a_mistake_is_named(call, message):
+    with pytest.raises(ValueError, match=message):
+        call(fitted("poisson"))
