@@ -77,7 +77,7 @@ def test_the_pure_tests_agree_with_r_under_jit():
         return mf.inference.lr_test(own), mf.inference.score_test(own, [2, 3, 4, 5])
 
     with jax.enable_x64(True):
-        ratio, score = jax.jit(test)(FRAME.amount.to_numpy())
+        ratio, score = jax.device_get(jax.jit(test)(FRAME.amount.to_numpy()))
     known = R["gaussian"]
     assert_allclose(5 * ratio.statistic, known["null_fall"] / known["dispersion"], rtol=1e-8)
     assert_allclose(4 * score.statistic, known["score"] / known["dispersion"], rtol=1e-8)

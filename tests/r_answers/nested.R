@@ -9,9 +9,10 @@ d$count <- rnbinom(n, mu = mu, size = 3)
 d$amount <- round(rgamma(n, 6, 6 / mu), 2)
 d$zeros <- ifelse(d$g == "c", 0, d$count)
 d$nested <- ifelse(d$g == "c", "c", ifelse(d$g == "a" & d$h == "u", "a1", paste0(d$g, 2)))
-control <- glm.control(1e-14, 500)
+control <- glm.control(1e-10, 500)
 
-answers <- function(formula, family) {
+answers <- function(formula, family, epsilon = 1e-10) {
+  control <- glm.control(epsilon, 500)  # any tighter, and glm would miss aliased columns
   fit <- suppressWarnings(glm(formula, family, d, control = control))
   without_g <- suppressWarnings(update(fit, . ~ . - g - x:g, family = family))
   fixed <- family$family == "poisson"
@@ -30,7 +31,7 @@ cat(jsonlite::toJSON(list(
   data = d,
   poisson = answers(count ~ x * g, poisson()),
   gaussian = answers(amount ~ x * g, gaussian()),
-  gamma_identity = answers(amount ~ x * g, Gamma("identity")),
+  gamma_identity = answers(amount ~ x * g, Gamma("identity"), 1e-15),
   zeros = answers(zeros ~ x * g, poisson()),
   zeros_other = answers(zeros ~ nested + x * g, poisson()),
   aliased = answers(amount ~ nested + x * g, gaussian()),

@@ -12,8 +12,8 @@ from manyfit.inference.multiplicity import Adjustment
 from manyfit.inference.nested import Gain, is_classical
 from manyfit.inference.profile import Method
 from manyfit.inference.wald import Test
-from manyfit.report import summary
 from manyfit.report.coefficients import f_tail, tidy_frame, with_adjusted
+from manyfit.report.summary import Described, FitSummary, summarise
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -36,13 +36,11 @@ class Summaries(Inference):
 
     def summary(
         self, level: float = 0.95, cov: str | None = None, method: Method | None = None
-    ) -> summary.FitSummary:
+    ) -> FitSummary:
         """A report to print, or to show in a notebook. A batch is summarised over its data sets."""
-        return summary.summarise(self._described(level, cov, method))
+        return summarise(self._described(level, cov, method))
 
-    def _described(
-        self, level: float, cov: str | None, method: Method | None = None
-    ) -> summary.Described:
+    def _described(self, level: float, cov: str | None, method: Method | None = None) -> Described:
         level, method, cov = (
             check_level(level),
             self._method(cov, method),
@@ -51,7 +49,7 @@ class Summaries(Inference):
         status, labels = np.asarray(self.status), self.labels
         partial = np.asarray(self.partial)
         measures = self._measures(cov) if self._alone and (self.ok or partial) else {}
-        return summary.Described(
+        return Described(
             self.estimator, labels.terms, self._columns(level, cov, method), status, partial,
             self._data.unchecked.x.shape[-2], level, cov, measures,
             labels.response, labels.formula, labels.dropped, labels.cause, method,

@@ -33,7 +33,7 @@ class ThetaPrior(NamedTuple):
         return np.interp(log_means, self.knots, self.trend)
 
     def thetas(self, profiles: np.ndarray, log_means: np.ndarray) -> np.ndarray:
-        """The posterior mode of each gene's log theta, lowered where it is too unsure to test by."""
+        """At the posterior mode of log theta, or lower where that is too unsure to test by."""
         found = np.empty(len(profiles))
         for begin in range(0, len(found), _BLOCK):
             part = slice(begin, begin + _BLOCK)
