@@ -4,7 +4,9 @@ from manyfit.numerics.samplers import subkey
 from manyfit.scenarios import samplers
 from manyfit.scenarios.base import Draw, Scenario
 from manyfit.scenarios.classical_error import ClassicalError
+from manyfit.scenarios.clustered import Clustered
 from manyfit.scenarios.designs import Binary, Collinear, Matrix, Normal, Uniform
+from manyfit.scenarios.missing import Missing
 from manyfit.scenarios.noise import (
     CauchyErrors,
     Contamination,
@@ -17,17 +19,20 @@ from manyfit.scenarios.noise import (
 )
 from manyfit.scenarios.regression import Regression
 from manyfit.scenarios.sparse import SparseGamma
+from manyfit.scenarios.treatment import Treatment
 
 __all__ = [
     "Binary",
     "CauchyErrors",
     "ClassicalError",
+    "Clustered",
     "Collinear",
     "Contamination",
     "Draw",
     "GammaErrors",
     "LogLinearDispersion",
     "Matrix",
+    "Missing",
     "MixedDispersion",
     "MixedErrors",
     "Normal",
@@ -36,6 +41,7 @@ __all__ = [
     "Scenario",
     "SparseGamma",
     "StudentErrors",
+    "Treatment",
     "Uniform",
     "samplers",
     "subkey",

@@ -31,11 +31,12 @@ class ClassicalError(Regression):
         super().check()
         check_error_cov(self.error_cov, len(self.coef) - self.intercept)
 
-    def draw(self, key: Array, fixed_key: Array) -> Draw:
-        exact = super().draw(subkey(key, 0), fixed_key)
+    def _complete(self, key: Array, fixed_key: Array) -> Draw:
+        exact = super()._complete(subkey(key, 0), fixed_key)
         n, columns = len(exact.data.y), len(self.coef) - self.intercept
         cov = jnp.asarray(self.error_cov, float)
         cov = cov if cov.ndim == 2 else jnp.diag(jnp.broadcast_to(cov, (columns,)))
         noise = samplers.normal(subkey(key, 1), n * columns).reshape(n, columns)
-        errors = jnp.pad(dot(noise, covariance_root(cov)), ((0, 0), (int(self.intercept), 0)))
+        exact_columns = int(self.intercept), int(self.treatment is not None)
+        errors = jnp.pad(dot(noise, covariance_root(cov)), ((0, 0), exact_columns))
         return exact.replace(data=exact.data.replace(x=exact.data.x + errors))

@@ -1,5 +1,6 @@
 """Laws for the predictors. A setting is one number, or one per column."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax.numpy as jnp
@@ -11,8 +12,16 @@ from manyfit.core.checks import check_choice, check_count
 from manyfit.core.types import Scalar, Vector
 from manyfit.core.value import Value
 from manyfit.numerics import samplers
+from manyfit.numerics.elementary import divide
+from manyfit.numerics.keys import key_of
 from manyfit.numerics.sums import total
 from manyfit.scenarios.base import check_range
+
+Population = tuple[Array, Array]  # points, along the last axis, and the share that each stands for
+
+_SAMPLED_POINTS, _SOBOL_POINTS = 2**16, 2**13
+# The trapezoidal rule converges geometrically here, and for a steep logistic beats Gauss-Hermite.
+_NORMAL_GRID = np.linspace(-8, 8, 65)
 
 
 class Predictors(Value):
@@ -28,6 +37,40 @@ class Predictors(Value):
     def nested(self) -> bool:
         """Whether fewer rows are the first rows of more. Of other subclasses it is not known."""
         return type(self).__module__ == __name__
+
+    @property
+    def independent(self) -> bool:
+        """Whether the columns are known to be independent of each other."""
+        return False
+
+    def population(self, coefs: Array, n: int) -> Population:
+        """The joint law of two linear combinations of the columns: the rows of ``coefs``."""
+        return equally(coefs, self.draw(key_of(), _SAMPLED_POINTS, coefs.shape[1]))
+
+
+def equally(coefs: Array, rows: Array) -> Population:
+    return coefs @ rows.T, jnp.full(len(rows), 1 / len(rows))
+
+
+def _sobol(columns: int) -> Array:
+    """Points that fill the unit cube far more evenly than random ones."""
+    from scipy.stats.qmc import Sobol
+
+    return jnp.asarray(Sobol(columns, scramble=False).random(_SOBOL_POINTS) + 0.5 / _SOBOL_POINTS)
+
+
+def _normal_population(coefs: Array, of: Callable[[Array], Array], normals: int) -> Population:
+    """``of`` makes rows of predictors from rows of standard normals, and is affine."""
+    centre = coefs @ of(jnp.zeros((1, normals))).T
+    first, second = coefs @ of(jnp.eye(normals)).T - centre
+    sd = jnp.sqrt(first @ first)
+    along = divide(first @ second, sd)
+    across = jnp.sqrt(jnp.maximum(second @ second - along**2, 0))
+    u, v = (axis.ravel() for axis in np.meshgrid(_NORMAL_GRID, _NORMAL_GRID))
+    density = np.exp(-(u * u + v * v) / 2)
+    return centre + jnp.stack([sd * u, along * u + across * v]), jnp.asarray(
+        density / density.sum()
+    )
 
 
 def _row(setting: Any) -> Array:
@@ -50,8 +93,18 @@ class Normal(Predictors):
             least = -1 if self.structure == "ar" else -1 / max(columns - 1, 1)
             check_range("design.correlation", self.correlation, least, 1)
 
+    @property
+    def independent(self) -> bool:
+        return self.correlation is None
+
     def draw(self, key: Array, n: int, columns: int) -> Array:
-        z, rho = samplers.normal(key, n * columns).reshape(n, columns), self.correlation
+        return self._of(samplers.normal(key, n * columns).reshape(n, columns))
+
+    def population(self, coefs: Array, n: int) -> Population:
+        return _normal_population(coefs, self._of, coefs.shape[1])
+
+    def _of(self, z: Array) -> Array:
+        columns, rho = z.shape[1], self.correlation
         if rho is not None and self.structure == "ar":
 
             def follow(previous: Array, fresh: Array) -> tuple[Array, Array]:
@@ -74,7 +127,12 @@ class Collinear(Predictors):
         check_range("design.rho", self.rho, -1, 1)
 
     def draw(self, key: Array, n: int, columns: int) -> Array:
-        z = samplers.normal(key, n * (columns + 1)).reshape(n, columns + 1)
+        return self._of(samplers.normal(key, n * (columns + 1)).reshape(n, columns + 1))
+
+    def population(self, coefs: Array, n: int) -> Population:
+        return _normal_population(coefs, self._of, coefs.shape[1] + 1)
+
+    def _of(self, z: Array) -> Array:
         return jnp.sqrt(1 - self.rho**2) * z[:, 1:] + self.rho * z[:, :1]
 
 
@@ -88,8 +146,17 @@ class Uniform(Predictors):
         if np.any(np.less_equal(self.high, self.low)):
             raise ValueError("design.high must be greater than design.low.")
 
+    @property
+    def independent(self) -> bool:
+        return True
+
     def draw(self, key: Array, n: int, columns: int) -> Array:
-        u = samplers.uniform(key, n * columns).reshape(n, columns)
+        return self._of(samplers.uniform(key, n * columns).reshape(n, columns))
+
+    def population(self, coefs: Array, n: int) -> Population:
+        return equally(coefs, self._of(_sobol(coefs.shape[1])))
+
+    def _of(self, u: Array) -> Array:
         return _row(self.low) + (_row(self.high) - _row(self.low)) * u
 
 
@@ -107,10 +174,21 @@ class Binary(Predictors):
             if columns > 1:
                 raise ValueError("design.count makes every column the same: use one predictor.")
 
+    @property
+    def independent(self) -> bool:
+        return True
+
     def draw(self, key: Array, n: int, columns: int) -> Array:
         if self.count is not None:
             return (jnp.arange(n) < self.count)[:, None].astype(float)
-        u = samplers.uniform(key, n * columns).reshape(n, columns)
+        return self._of(samplers.uniform(key, n * columns).reshape(n, columns))
+
+    def population(self, coefs: Array, n: int) -> Population:
+        if self.count is not None:
+            return equally(coefs, self.draw(key_of(), n, 1))
+        return equally(coefs, self._of(_sobol(coefs.shape[1])))
+
+    def _of(self, u: Array) -> Array:
         return (u < _row(self.probability)).astype(float)
 
 
@@ -139,6 +217,9 @@ class Matrix(Predictors):
     def draw(self, key: Array, n: int, columns: int) -> Array:
         x = jnp.asarray(self.x, float)
         return x[(samplers.uniform(key, n) * len(x)).astype(int)] if self.resample else x[:n]
+
+    def population(self, coefs: Array, n: int) -> Population:
+        return equally(coefs, jnp.asarray(self.x, float)[: None if self.resample else n])
 
 
 DESIGNS: dict[str, type[Value]] = {

@@ -10,16 +10,18 @@ from manyfit.core.checks import check_choice, check_count, check_number
 from manyfit.core.data import Data
 from manyfit.core.limits import MOST_DRAWN
 from manyfit.core.types import Scalar
-from manyfit.core.value import static
+from manyfit.core.value import Value, static
 from manyfit.families.base import FAMILIES, Family
-from manyfit.families.links import Link
+from manyfit.families.links import LINKS, Link
 from manyfit.families.model import Model
 from manyfit.numerics import samplers
 from manyfit.numerics.elementary import exp, log1p
 from manyfit.numerics.samplers import subkey
 from manyfit.numerics.sums import dot
 from manyfit.scenarios.base import Draw, Scenario, check_part, check_range, part
-from manyfit.scenarios.designs import DESIGNS, Matrix, Normal, Predictors
+from manyfit.scenarios.clustered import Clustered
+from manyfit.scenarios.designs import DESIGNS, Matrix, Normal, Predictors, equally
+from manyfit.scenarios.missing import Missing
 from manyfit.scenarios.noise import (
     CONTAMINATION,
     DISPERSIONS,
@@ -28,6 +30,10 @@ from manyfit.scenarios.noise import (
     Dispersions,
     Errors,
 )
+from manyfit.scenarios.treatment import EFFECTS, Treatment
+
+# The parts of which there is one kind, by the settings that take them.
+PARTS: dict[str, type[Value]] = {"clusters": Clustered, "treatment": Treatment, "missing": Missing}
 
 
 class Regression(Scenario):
@@ -36,7 +42,8 @@ class Regression(Scenario):
     ``coef`` starts with the intercept, unless ``intercept`` is false. ``family`` is any that the
     estimators take, or "log_normal". ``errors`` replace the Gaussian family's normal ones. For the
     negative binomial, the dispersion is 1/theta. ``trials`` makes a binomial response a proportion.
-    ``power`` is the Tweedie's.
+    ``power`` is the Tweedie's. ``clusters`` correlates rows, ``treatment`` adds a column, and
+    ``missing`` blanks values.
     """
 
     coef: Any = None
@@ -52,6 +59,9 @@ class Regression(Scenario):
     intercept: bool = True
     fixed_design: bool = False
     power: Scalar | None = None
+    clusters: Clustered | None = part({"clusters": Clustered})
+    treatment: Treatment | None = part({"treatment": Treatment})
+    missing: Missing | None = part({"missing": Missing})
 
     @property
     def _model(self) -> Model:
@@ -60,16 +70,41 @@ class Regression(Scenario):
 
     @property
     def _rows(self) -> Any:
+        if self.n is None and self.clusters is not None and self.clusters.rows:
+            return self.clusters.rows
         own = isinstance(self.design, Matrix) and np.ndim(self.design.x)
         return len(self.design.x) if self.n is None and own else self.n  # type: ignore[attr-defined]
+
+    @property
+    def _units(self) -> int:
+        """How often the first predictor is drawn."""
+        if self.clusters is not None and self.clusters.shared:
+            return int(self.clusters.labels(self._rows)[-1]) + 1
+        return self._rows
 
     def _spoils(self, what: str) -> bool:
         return self.contamination is not None and self.contamination.of == what
 
     @property
+    def _names(self) -> tuple[str, ...]:
+        slopes = (f"x{j}" for j in range(self.intercept, len(self.coef)))
+        treatment = ["treatment"] if self.treatment else []
+        return (*["intercept"][: self.intercept], *slopes, *treatment)
+
+    @property
+    def terms(self) -> tuple[str, ...] | None:
+        # A design can bring its own column of ones, and a subclass columns of any kind.
+        return self._names if self.treatment or (self.intercept and self.is_built_in()) else None
+
+    @property
+    def incomplete(self) -> bool:
+        return self.missing is not None
+
+    @property
     def shares_design(self) -> bool:
         given = isinstance(self.design, Matrix) and not self.design.resample
-        return (self.fixed_design or given) and not self._spoils("predictors")
+        redrawn = self._spoils("predictors") or self.treatment or self.missing
+        return (self.fixed_design or given) and not redrawn
 
     @property
     def nested(self) -> bool:
@@ -79,7 +114,7 @@ class Regression(Scenario):
             uneven is None or type(uneven) in DISPERSIONS.values()
         )
         parts = self.design.nested and (self.errors is None or self.errors.nested)
-        return bool(self.n) and known and parts
+        return bool(self.n) and known and parts and not any(vars(self)[name] for name in PARTS)
 
     def check(self) -> None:
         if not isinstance(self.coef, list | tuple | np.ndarray | Array) or not len(self.coef):
@@ -87,6 +122,13 @@ class Regression(Scenario):
         p = len(self.coef)
         check_range("coef", self.coef, length=p)
         check_part("design", self.design, Predictors)
+        for name, kind in PARTS.items():
+            if not isinstance(vars(self)[name], kind | None):
+                raise ValueError(
+                    f"{name} must be a {kind.__name__}(...), not {vars(self)[name]!r}."
+                )
+        if self.clusters is not None:
+            self.clusters.check_sizes(self.n)
         check_count("n", self._rows, least=1, most=MOST_DRAWN)
         self.design.check(self._rows, p - self.intercept)
         if not isinstance(self.family, Family):
@@ -105,6 +147,23 @@ class Regression(Scenario):
                 raise ValueError("contamination must be a Contamination(share, ...).")
             self.contamination.check()
         self._check_dispersion(p)
+        if self.clusters is not None:
+            self._check_clusters(self.clusters, p - self.intercept)
+        if self.treatment is not None:
+            self.treatment.check(p, clustered=self.clusters is not None)
+        if self.missing is not None:
+            self.missing.check(["y", *self._names[self.intercept :]])
+
+    def _check_clusters(self, clusters: Clustered, columns: int) -> None:
+        plain = self.errors is None and not isinstance(self.dispersion, Dispersions)
+        clusters.check(self._rows, columns, self._model, plain)
+        if clusters.shared:
+            self.design.check(self._units, columns)
+        if 0 < clusters.shared < columns and not self.design.independent:
+            raise ValueError(
+                "clusters.shared would undo the correlation between shared and other predictors. "
+                "Share them all, or use a design whose columns are independent."
+            )
 
     def _check_dispersion(self, p: int) -> None:
         family = self._model.family
@@ -126,32 +185,80 @@ class Regression(Scenario):
             check_range("dispersion", levels, 1, self.trials or np.inf, length=len(levels))
 
     def draw(self, key: Array, fixed_key: Array) -> Draw:
-        coef, n = jnp.asarray(self.coef, float), self._rows
-        source = subkey(fixed_key if self.fixed_design else key, 0)
-        columns = len(coef) - self.intercept
-        predictors = self.design.draw(source, n, columns) if columns else jnp.zeros((n, 0))
-        x = self._with_intercept(predictors)
-        mean = self._model.link.inverse(dot(coef, x.T))
+        return self._with_gaps(key, self._complete(key, fixed_key))
 
-        family, groups = self._model.family, None
+    def _complete(self, key: Array, fixed_key: Array) -> Draw:
+        coef, n, model = jnp.asarray(self.coef, float), self._rows, self._model
+        labels = None if self.clusters is None else self.clusters.labels(n)
+        predictors = self._predictors(subkey(fixed_key if self.fixed_design else key, 0), labels)
+        x = self._with_intercept(predictors)
+
+        family, groups = model.family, None
         dispersion: Any = self.dispersion
         if uneven := isinstance(dispersion, Dispersions):
             dispersion, groups = dispersion.draw(subkey(key, 1), x)
         if family.unknown:
             family, dispersion = family.replace(theta=1 / dispersion), None
-        known = {"dispersion": 1.0 if dispersion is None else dispersion}
-        known = {"theta": vars(family)["theta"]} if "theta" in vars(family) else known
+        within = 1.0 if dispersion is None else dispersion
+        known = (
+            {"theta": vars(family)["theta"]} if "theta" in vars(family) else {"dispersion": within}
+        )
         known = {} if uneven or self.errors is not None else known
+
+        eta = dot(coef, x.T)
+        effects = {}
+        if self.treatment is not None:
+            treated = self.treatment.draw(subkey(key, 5), x, labels)
+            effects = self._effects(self.treatment, coef, predictors)
+            eta += self.treatment.effect * treated
+            coef = jnp.append(coef, self.treatment.effect)
+        if self.clusters is not None:
+            eta = self.clusters.conditional(subkey(key, 4), eta, model, within)
+            between = self.clusters.variance(model, within)
+            known = {"dispersion": within + between} if known and model.linear else {}
         weights = None if self.trials is None else jnp.full(n, self.trials, float)
-        y = self._respond(subkey(key, 2), family, mean, dispersion, weights)
-        if self.errors is not None and self.intercept and self._model.linear:
+        y = self._respond(subkey(key, 2), family, model.link.inverse(eta), dispersion, weights)
+        if self.errors is not None and self.intercept and model.linear:
             coef += jnp.where(np.arange(len(coef)) == 0, self.errors.centre(n), 0)
 
         if self.contamination is not None and self._spoils("response"):
             y = self.contamination.spoil(subkey(key, 3), y)
         elif self.contamination is not None:
             x = self._with_intercept(self.contamination.spoil(subkey(key, 3), predictors))
-        return Draw(Data(x, y, weights, groups=groups), coef, known)
+        if self.treatment is not None:
+            x = jnp.column_stack([x, treated])
+        return Draw(Data(x, y, weights, groups=groups, clusters=labels), coef, known | effects)
+
+    def _predictors(self, key: Array, labels: Any) -> Array:
+        n, columns = self._rows, len(self.coef) - self.intercept
+        if not columns:
+            return jnp.zeros((n, 0))
+        own = self.design.draw(key, n, columns)
+        if self.clusters is None or not (shared := self.clusters.shared):
+            return own
+        of_clusters = self.design.draw(subkey(key, 0), self._units, columns)
+        return jnp.hstack([of_clusters[labels, :shared], own[:, shared:]])
+
+    def _effects(self, treatment: Treatment, coef: Array, predictors: Array) -> dict[str, Any]:
+        """In the design's population, or in the rows themselves if they are held fixed."""
+        link = self._model.link
+        if link == LINKS["identity"]:
+            return dict.fromkeys(EFFECTS, treatment.effect)
+        both = jnp.stack([coef, treatment.log_odds(len(coef))])
+        intercepts, slopes = jnp.split(both, [int(self.intercept)], axis=1)
+        if self.fixed_design or not slopes.size:
+            points, shares = equally(slopes, predictors)
+        else:
+            points, shares = self.design.population(slopes, self._units)
+        eta, log_odds = points + intercepts.sum(axis=1, keepdims=True)
+        return treatment.truths(link, eta, log_odds, shares)
+
+    def _with_gaps(self, key: Array, draw: Draw) -> Draw:
+        if self.missing is None:
+            return draw
+        columns = dict(zip(self._names, draw.data.x.T, strict=True))
+        y, *x = self.missing.blanked(subkey(key, 6), {"y": draw.data.y} | columns).values()
+        return draw.replace(data=draw.data.replace(x=jnp.column_stack(x), y=y))
 
     def _with_intercept(self, predictors: Array) -> Array:
         return jnp.pad(predictors, ((0, 0), (int(self.intercept), 0)), constant_values=1)

@@ -32,6 +32,10 @@ class SparseGamma(Scenario):
     shape: Scalar | None = None
     noise: Scalar = 1.0
 
+    @property
+    def terms(self) -> tuple[str, ...]:
+        return ("intercept", *(f"x{j}" for j in range(1, self.p + 1)))
+
     def check(self) -> None:
         for name in ("n", "p", "size"):
             check_count(name, getattr(self, name), least=1, most=MOST_DRAWN)

@@ -17,10 +17,11 @@ from manyfit.families.links import LINKS, Link
 from manyfit.scenarios.base import SCENARIOS
 from manyfit.scenarios.designs import DESIGNS
 from manyfit.scenarios.noise import CONTAMINATION, DISPERSIONS, ERRORS
+from manyfit.scenarios.regression import PARTS
 
 _MOST_LISTED = 2000  # a larger array is described by its digest
 _ABSENT = object()
-_KINDS: list[Any] = [SCENARIOS, FAMILIES, DESIGNS, ERRORS, DISPERSIONS, CONTAMINATION]
+_KINDS: list[Any] = [SCENARIOS, FAMILIES, DESIGNS, ERRORS, DISPERSIONS, CONTAMINATION, PARTS]
 
 
 def references(tree: Any) -> Iterator[str]:
