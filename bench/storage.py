@@ -1,6 +1,6 @@
 """Packing and writing a study's estimates, with nothing else to do: python bench/storage.py
 
-A run has a writer for every two cores, up to eight. Each fit here has four coefficients.
+A run has a writer for each core, up to eight. Each fit here has four coefficients.
 """
 
 import os
@@ -35,7 +35,7 @@ def main(root):
 
     for writers in 1, 2, 4, 8:
         if writers <= os.cpu_count():
-            os.environ["MANYFIT_THREADS"] = str(2 * writers)
+            os.environ["MANYFIT_THREADS"] = str(writers)
             rate = CHUNK * FILES / seconds(write_all, repeats=3)
             print(f"{writers} writer(s): {rate / 1e6:.1f} million fits a second")
 

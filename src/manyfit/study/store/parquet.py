@@ -120,14 +120,13 @@ def pack_estimates(name: str, cell: str, estimator: str, estimates: Replicates) 
     """Every file has every column, so that a folder of them reads as one table."""
     places, numbers = _places(estimates), _numbers(estimates)
     same = np.zeros_like(places["term"])
+    no_number, no_text = (pa.nulls(len(same), kind) for kind in (pa.float64(), pa.string()))
 
     def nullable(name: str) -> pa.Array:
-        if name not in numbers:
-            return pa.nulls(len(same), pa.float64())
-        return _array(numbers[name], ~np.isnan(numbers[name]))
+        return _array(numbers[name], ~np.isnan(numbers[name])) if name in numbers else no_number
 
     def said(messages: dict[int, str]) -> pa.Array:
-        return _text(*_coded(estimates, messages)) if messages else pa.nulls(len(same), pa.string())
+        return _text(*_coded(estimates, messages)) if messages else no_text
 
     columns = {
         "cell": _text(same, [cell]),

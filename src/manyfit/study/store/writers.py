@@ -14,7 +14,7 @@ _MOST_THREADS = 8
 @contextmanager
 def in_background(write: Callable[..., None]) -> Iterator[Callable[..., None]]:
     """``write``, but returning at once unless the disk is behind. Leaving waits for every call."""
-    threads = min(max(cores() // 2, 1), _MOST_THREADS)
+    threads = min(cores(), _MOST_THREADS)
     pending: deque[Future[None]] = deque()
 
     def submit(*arguments: Any) -> None:
