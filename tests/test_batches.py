@@ -14,12 +14,11 @@ from hypothesis import strategies as st
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import manyfit as mf
-from manyfit.batch import engine
-from manyfit.batch.layout import Layout, layout_for
-from manyfit.batch.workarounds.lapack import GuardedCpu, LapackGuard
+from manyfit.batch.backend import Backend
+from manyfit.batch.layout import engine_settings, layout_for
+from manyfit.batch.workarounds.lapack import LapackGuard
 from manyfit.benchmark.workload import workload
 from manyfit.numerics import kernels
-from manyfit.numerics.kernels.gpu import Gpu
 from manyfit.numerics.kernels.plain import Plain
 
 GAMMA = mf.IWLS("gamma")
@@ -251,10 +250,10 @@ maps = lambda: len(Path("/proc/self/maps").read_text().splitlines())
 def fit(n):
     assert np.allclose(mf.fit(mf.OLS(), np.vander(np.arange(n), 2), np.ones((99, n))).coef, [0, 1])
     return maps()
-one, two, three = fit(5), fit(6), fit(7)
+one, two, three = fit(5), fit(20), fit(40)
 programs._LIMIT = Path(sys.argv[1])
 programs._LIMIT.write_text(str(three))
-assert one < two < three and max(fit(8), fit(9), fit(10)) < three
+assert one < two < three and max(fit(70), fit(110), fit(130)) < three
 """
     command = [sys.executable, "-c", script, tmp_path / "limit"]
     done = subprocess.run(command, capture_output=True, text=True)
@@ -274,20 +273,12 @@ class PlainOnCpu(LapackGuard, Plain):
     pass
 
 
-class GpuOnCpu(LapackGuard, Gpu):
-    pass
-
-
 @pytest.mark.parametrize("p", [3, 26])
-@pytest.mark.parametrize("kernel", [GpuOnCpu(), GuardedCpu()], ids=["gpu", "cpu"])
-def test_each_kind_of_hardware_gets_the_fits_of_the_plain_kernels(monkeypatch, kernel, p):
+@pytest.mark.parametrize("platform", ["gpu", "cpu"])
+def test_each_kind_of_hardware_gets_the_fits_of_the_plain_kernels(platform, p):
     x, y = workload("gamma", 40, 99, p)
     with kernels.using(PlainOnCpu()):
         expected = mf.fit(GAMMA, x, y)
-
-    monkeypatch.setattr(engine, "layout_for", lambda *_: Layout(16, 1, True))
-    with jax.enable_x64(True):
-        x, y = jnp.asarray(x), jnp.asarray(y)
-    with kernels.using(kernel):
-        fit = mf.fit(GAMMA, x, y, on_device=True)
+    with engine_settings(Backend.of(jax.devices(), platform)):
+        fit = mf.fit(GAMMA, jnp.asarray(x), jnp.asarray(y), on_device=True)
     np.testing.assert_allclose([fit.coef, fit.se], [expected.coef, expected.se], atol=1e-12)

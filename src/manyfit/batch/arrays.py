@@ -5,7 +5,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from manyfit.batch.transfer import Numbers
+from manyfit.batch.backend import current_backend
+from manyfit.batch.transfer import Numbers, on_one_device, split_by_rows
 from manyfit.core.clusters import Clusters
 from manyfit.core.data import Data
 from manyfit.core.limits import check_memory
@@ -21,8 +22,11 @@ def as_numbers(name: str, value: Any, keep_on_device: bool = False) -> Any:
             f"{name} is traced. Under jit, vmap or grad, call estimator.fit(Data(x, y))."
         )
     if isinstance(value, jax.Array) and value.dtype.kind != "c":
-        on_host = all(device.platform == "cpu" for device in value.devices())
-        return np.asarray(value) if on_host and not keep_on_device else value
+        if current_backend().platform == "cpu" and not keep_on_device:
+            return np.asarray(value)
+        # Only a batch is read shard by shard.
+        batched = value.ndim == (3 if name == "X" else 2)
+        return value if batched and split_by_rows(value) else on_one_device(value)
     if is_scipy_sparse(value):
         raise ValueError(f"{name} cannot be a sparse matrix. Give {name}.toarray().")
     if isinstance(value, np.ma.MaskedArray):

@@ -19,6 +19,8 @@ from manyfit.batch.code.identity import (
     unpinned,
     users_fields,
 )
+from manyfit.batch.layout import engine_settings
+from manyfit.batch.transfer import on_one_device
 from manyfit.batch.workarounds.forking import check_not_forked
 from manyfit.batch.workarounds.programs import make_room, unseen
 from manyfit.core.clusters import Clusters, cluster_workload, unwrapped
@@ -53,16 +55,16 @@ def _rehearse(estimator: Estimator, work: Workspace) -> Any:
     )
 
 
-def code_of(estimator: Estimator, data: Data) -> Code:
+def code_of(estimator: Estimator, data: Data, padded_to: int | None = None) -> Code:
     """What the user's code in an estimator now computes, for data sets of this shape."""
     if not holds_code(estimator):
         return ()
     (n, p), dtype = data.x.shape[-2:], jnp.result_type(float)
-    types = {"groups": jnp.int32}
+    n, types = padded_to or n, {"groups": jnp.int32}
     shapes = {
         name: jax.ShapeDtypeStruct((n, p) if name == "x" else (n,), types.get(name, dtype))
         for name, part in vars(data.replace(clusters=None)).items()
-        if part is not None
+        if part is not None or (padded_to and name == "weights")
     }
     if data.clusters is not None:
         shapes["clusters"] = data.clusters.replace(codes=jax.ShapeDtypeStruct((n,), jnp.int32))
@@ -120,7 +122,9 @@ def check_room(
 
 def fit_directly(estimator: Estimator, data: Data) -> Fit:
     traced = any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves((estimator, data)))
-    with nullcontext() if traced else jax.enable_x64(True):
+    with nullcontext() if traced else engine_settings():
+        if not traced:
+            data = jax.tree.map(lambda a: on_one_device(a) if isinstance(a, Array) else a, data)
         estimator, data = traceable(estimator, data)
         return _fit(pin(estimator, code_of(estimator, data)), data)
 

@@ -1,27 +1,29 @@
 """Run a pure function of one data set over a batch: compiled, tiled, threaded, block by block."""
 
-import threading
+import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from itertools import pairwise, takewhile
+from itertools import pairwise
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
 
-from manyfit.batch.code.identity import Code, Pinned, holds_code, identify, pin, unpinned
-from manyfit.batch.layout import Layout, cores, devices, divide_up, engine_settings, layout_for
+from manyfit.batch.backend import current_backend
+from manyfit.batch.block import Outline, controls, run_block
+from manyfit.batch.code.identity import Code, holds_code, identify, pin
+from manyfit.batch.layout import divide_up, engine_settings, layout_for
+from manyfit.batch.outputs import DeviceOutputs, HostOutputs
 from manyfit.batch.parts import PackedParts
-from manyfit.batch.stored.programs import program_for
-from manyfit.batch.transfer import DeviceOutputs, HostOutputs, Numbers, Stager, Window, indexer
+from manyfit.batch.stored.programs import Program, program_for
+from manyfit.batch.threads import share_out
+from manyfit.batch.transfer import Numbers, Part, Source, Stager, first_device, indexer
 from manyfit.core.value import Value
-from manyfit.numerics import kernels
-from manyfit.solve.passes import DEFERRED, DOUBTFUL, Solver, most_urgent
+from manyfit.solve.passes import DEFERRED, DOUBTFUL, Solver
 
 # A careful pass over so few of the rows had better compile in half the time, and run slowly.
 _RARE_DOUBTS = 0.01
+_WORTH_A_THREAD_SECONDS = 0.002  # less work is done sooner than it is handed over
 
 
 class Task(Value):
@@ -53,9 +55,7 @@ def map_parts(task: Task, rows: Any, **options: Any) -> list[Any]:
 
 
 def worker_count() -> int:
-    """A thread a core; or two a GPU, so that one block is copied while another is fitted."""
-    places = devices()
-    return max(cores(), len(places)) if places[0].platform == "cpu" else 2 * len(places)
+    return current_backend().workers
 
 
 def code_in(task: Task, rows: Any) -> Code:
@@ -65,7 +65,7 @@ def code_in(task: Task, rows: Any) -> Code:
 
     def shape(leaf: Any, leading: int) -> Any:
         if isinstance(leaf, Numbers):
-            return jax.ShapeDtypeStruct(leaf.array.shape[leading:], np.float64)
+            return jax.ShapeDtypeStruct(leaf.shape[leading:], np.float64)
         floating = jnp.issubdtype(dtype := jnp.result_type(leaf), jnp.floating)
         return jax.ShapeDtypeStruct(np.shape(leaf)[leading:], np.float64 if floating else dtype)
 
@@ -89,6 +89,8 @@ def map_rows(
     select: Callable[[Any], Any] | None = None,
     in_parts: bool = False,
     code: Code | None = None,
+    sized_for: int | None = None,
+    small: bool = False,
 ) -> Any:
     """Apply ``task`` along the first axis of every array in the pytree ``rows``.
 
@@ -98,109 +100,85 @@ def map_rows(
     A quick pass fits everything but the stragglers, a second finishes those packed together, and a
     careful pass in float64, compiled only if needed, takes what is left in doubt.
     ``code`` identifies the user's code in the task, if the caller has just traced it.
+
+    A GPU's tile suits the number of rows, or ``sized_for`` if this batch is one of a series.
+    ``small`` says that the program serves only small jobs, for which a CPU has shorter blocks.
     """
-    pinned = pin(task, code_in(task, rows) if code is None else code)
-    count = len(jax.tree.leaves(rows)[0])
-    input_bytes = sum(leaf.nbytes for leaf in jax.tree.leaves(rows)) // count
-    places, chosen = devices(), kernels.current()
-    workers = threads or worker_count()
-    outputs = DeviceOutputs(count) if on_device else HostOutputs(count)
-    codes = np.zeros(count, np.int8)
+    backend = current_backend()
+    with engine_settings(backend):
+        code = code_in(task, rows) if code is None else code
+        shared, structure = jax.tree.flatten(pin(task, code))
+        arrays, row_structure = jax.tree.flatten(rows)
+        count, on_cpu = len(arrays[0]), backend.platform == "cpu"
+        input_bytes = sum(array.nbytes for array in arrays) // count
+        home = _home([*arrays, *shared], backend.devices[0]) if on_device else None
+        outputs = HostOutputs(count) if on_cpu or not on_device else DeviceOutputs(count, home)
+        codes = np.zeros(count, np.int8)
 
-    def sweep(index: Any, careful: bool, patient: bool, quick: PackedParts | None = None) -> None:
-        precision = np.dtype(np.float64 if careful else dtype)
-        layout = layout_for(row_numbers * precision.itemsize, places[0].platform, shared_design)
-        brief = quick is not None and len(index) <= _RARE_DOUBTS * count
-        options = _compiler_options(brief, layout.split_operations)
-        solver = Solver(
-            careful, shared_design, "tile", np.bool_(patient or len(index) <= layout.tile)
-        )
-        cuts = layout.cuts(len(index), workers, input_bytes)
-        parts = [index[a:b] for a, b in pairwise(cuts)]
+        def sweep(index: Part, careful: bool, patient: bool, quick: Any = None) -> None:
+            precision = np.dtype(np.float64 if careful else dtype)
+            # Stragglers go through the first pass's program, whatever their number.
+            usual = len(index) if careful else sized_for or count
+            sizes = row_numbers * precision.itemsize, backend.platform, shared_design
+            layout = layout_for(*sizes, count=usual, devices=len(backend.devices), small=small)
+            patient = patient or len(index) <= layout.tile
+            common = [Source.of(leaf, precision, on_cpu) for leaf in shared]
+            sources = [Source.of(leaf, precision, on_cpu) for leaf in arrays]
+            row_shapes = tuple(source.shape[1:] for source in sources)
+            outline = Outline(structure, row_structure, row_shapes, layout, careful, shared_design)
+            brief = quick is not None and len(index) <= _RARE_DOUBTS * count
+            programs = [
+                _program(common, sources, outline, device, brief) for device in backend.devices
+            ]
+            workers = threads or backend.workers
+            if on_cpu and (pace := programs[0].seconds_per_tile) is not None:
+                seconds = pace * divide_up(len(index), layout.tile)
+                workers = max(min(workers, int(seconds / _WORTH_A_THREAD_SECONDS)), 1)
 
-        def work(worker: int, queue: Iterator[Any]) -> None:
-            device = places[worker % len(places)]
-            stager = Stager(rows, layout, precision, device)
-            with engine_settings(chosen):
-                placed, block = stager.place(pinned), None
+            def work(worker: int, queue: Iterator[Part]) -> None:
+                program = programs[worker % len(programs)]
+                run = program.compiled()
+                placed = [source.whole(program.device) for source in common]
+                stagers = [Stager(source, layout, program.device) for source in sources]
                 for part in queue:
-                    used = np.int32(divide_up(len(part), layout.tile))
-                    arguments = placed, stager.block(part), used, solver
-                    block = block or program_for(_block, arguments, layout, device, options)
-                    results, status = block(*arguments)
+                    windows, skips = zip(*(stager.block(part) for stager in stagers), strict=True)
+                    used, began = divide_up(len(part), layout.tile), time.perf_counter()
+                    results, status = run(*placed, *windows, controls(used, patient, skips))
                     codes[indexer(part)] = np.asarray(status)[: len(part)]
+                    program.note_pace((time.perf_counter() - began) / used)
                     if quick is not None:
                         results = quick.settled(part, results)
                     outputs.put(part, results if select is None else select(results))
 
-        _share_out(work, parts, min(workers, len(parts)))
+            cuts = layout.cuts(len(index), workers, input_bytes)
+            share_out(work, [index[a:b] for a, b in pairwise(cuts)], workers)
 
-    sweep(range(count), careful=False, patient=False)
-    if len(slow := np.flatnonzero(codes == DEFERRED)):
-        sweep(slow, careful=False, patient=True)
-    # In float32 a failure may be the fault of the precision.
-    doubtful = codes == DOUBTFUL if np.dtype(dtype) == np.float64 else codes != 0
-    with engine_settings():
+        sweep(range(count), careful=False, patient=False)
+        if len(slow := np.flatnonzero(codes == DEFERRED)):
+            sweep(slow, careful=False, patient=True)
+        # In float32 a failure may be the fault of the precision.
+        doubtful = codes == DOUBTFUL if np.dtype(dtype) == np.float64 else codes != 0
         if len(hard := np.flatnonzero(doubtful)):
             sweep(hard, careful=True, patient=True, quick=outputs.finish() if in_parts else None)
-        return outputs.finish()
+        return jax.device_put(outputs.finish(), home) if on_device else outputs.finish()
 
 
-def _share_out(work: Callable[[int, Iterator[Any]], None], items: list[Any], workers: int) -> None:
-    """Let threads draw from one queue."""
-    if workers == 1:
-        return work(0, iter(items))
-    source, stop = iter(items), threading.Event()
-
-    def guarded(worker: int) -> None:
-        try:
-            work(worker, takewhile(lambda _: not stop.is_set(), source))
-        except BaseException:
-            stop.set()
-            raise
-
-    with ThreadPoolExecutor(workers - 1, thread_name_prefix="manyfit") as pool:
-        others = [pool.submit(guarded, worker) for worker in range(1, workers)]
-        guarded(0)  # Ctrl-C lands here, and stops the others after their current block
-        for other in others:
-            other.result()
+def _home(leaves: list[Any], default: Any) -> Any:
+    """Results stay with the data, if the caller has put those on a device."""
+    arrays = (leaf.array if isinstance(leaf, Numbers) else leaf for leaf in leaves)
+    placed = (array for array in arrays if isinstance(array, jax.Array) and array.committed)
+    return next(map(first_device, placed), default)
 
 
-@jax.jit
-def _tile(task: Task | Pinned, rows: Any, solver: Solver) -> tuple[Any, Array]:
-    def one(row: Any) -> tuple[Any, Array]:
-        results, status = unpinned(task, lambda own: own(row, solver))
-        return results, most_urgent(status)
-
-    return kernels.current().vmap(one, rows, solver.axis)
-
-
-def _block(task: Task | Pinned, rows: Any, used: Array, solver: Solver, layout: Layout) -> Any:
-    """Run the first ``used`` tiles. The count is traced, so a short block wastes nothing."""
-
-    def take(i: Array | int) -> Any:
-        return jax.tree.map(lambda a: a.tile(i, layout), rows, is_leaf=lambda a: type(a) is Window)
-
-    if layout.tiles == 1:
-        return _tile(task, take(0), solver)
-
-    def blank(*leading: int) -> Any:
-        return jax.tree.map(lambda s: jnp.zeros((*leading, *s.shape), s.dtype), shapes)
-
-    def step(i: Array, results: Any) -> Any:
-        # The branch is always taken. It makes XLA copy the tile out once, instead of indexing the
-        # block anew in every operation that reads it.
-        tile = take(i)
-        done = lax.cond(i < used, lambda: _tile(task, tile, solver), blank)
-        return jax.tree.map(lambda a, b: lax.dynamic_update_index_in_dim(a, b, i, 0), results, done)
-
-    shapes = _tile.eval_shape(task, take(0), solver)
-    results = lax.fori_loop(np.int32(0), used, step, blank(layout.tiles))
-    return jax.tree.map(lambda a: a.reshape(layout.block, *a.shape[2:]), results)
-
-
-def _compiler_options(brief: bool, split_operations: bool) -> dict[str, Any]:
+def _program(
+    common: list[Source], sources: list[Source], outline: Outline, device: Any, brief: bool
+) -> Program:
+    arguments = (
+        *((source.shape, source.dtype) for source in common),
+        *((source.window(outline.layout), source.dtype) for source in sources),
+        ((2 + len(sources),), np.dtype(np.int64)),
+    )
     options: dict[str, Any] = {"xla_backend_optimization_level": 0} if brief else {}
-    if not split_operations:
+    if not outline.layout.split_operations:
         options["xla_disable_hlo_passes"] = "cpu-parallel-task-assigner"
-    return options
+    return program_for(run_block, arguments, outline, device, options)

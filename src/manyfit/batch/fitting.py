@@ -6,11 +6,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from manyfit.batch.arrays import batch_size, split
+from manyfit.batch.arrays import batch_size
 from manyfit.batch.direct import check_room, code_of
 from manyfit.batch.engine import Task, map_rows
-from manyfit.batch.transfer import Numbers
-from manyfit.core.checks import check_choice, check_count
+from manyfit.batch.layout import engine_settings
+from manyfit.batch.padding import Arranged, arranged, as_given, has_rows
+from manyfit.core.checks import check_choice, check_count, traced
 from manyfit.core.clusters import cluster_workload
 from manyfit.core.data import Data, Fit
 from manyfit.core.each import (
@@ -56,6 +57,8 @@ def check_options(
 
 def ready(estimator: Estimator, data: Data) -> tuple[Estimator, Data]:
     """Check an estimator against checked data, and hand its per-row settings to the data."""
+    if traced(estimator):
+        raise TypeError("A setting is traced. Under jit, vmap or grad, call estimator.fit(data).")
     if settings := list(named_settings(estimator)):
         data = _with_a_data_set_each(settings, data)
         _check_each(estimator, data)
@@ -105,15 +108,26 @@ def fit_batch(
     n, p = data.x.shape[-2:]
     one, (common, settings) = select(estimator, 0), detached(estimator)
     check_room(one, n, p, data.clusters, numbers_in(data.x))
-    shared, rows = split(data)
-    shared_design = isinstance(shared.get("x"), Numbers)  # a sparse one gains nothing by width
-    copied = 0 if shared_design and keeps_products(n, p) else numbers_in(data.x)
-    return map_rows(
-        _FitTask(cast(common, np.float64), shared, with_weights),
-        (rows, settings),
-        row_numbers=one.workload(n, p) + p * p + copied + cluster_workload(data.clusters, p),
-        shared_design=shared_design,
-        code=code_of(estimator, data),
-        select=None if with_cov else lambda fit: fit.replace(cov=None),
-        **options,
-    )
+
+    def fit_to(given: Arranged) -> Fit:
+        held = given.n * p if given.padded else numbers_in(data.x)
+        copied = 0 if given.shares_design and keeps_products(given.n, p) else held
+        numbers = one.workload(given.n, p) + p * p + copied + cluster_workload(given.clusters, p)
+        return map_rows(
+            _FitTask(cast(common, np.float64), given.shared, with_weights),
+            (given.rows, settings),
+            row_numbers=numbers,
+            shared_design=given.shares_design,
+            code=code_of(one, data) if given.code is None else given.code,
+            select=None if with_cov else lambda fit: fit.replace(cov=None),
+            small=given.padded,
+            **options,
+        )
+
+    with engine_settings():
+        fit = fit_to(given := arranged(one, data))
+        if given.n == n:
+            return fit
+        if has_rows(fit.extra, given.n):  # only the estimator knows which axis holds the rows
+            return fit_to(as_given(data))
+        return fit if fit.weights is None else fit.replace(weights=fit.weights[:, :n])

@@ -1,18 +1,15 @@
 """How many data sets are fitted together, and where."""
 
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import jax
 
+from manyfit.batch.backend import Backend, current_backend, using
+from manyfit.batch.backend import cores as cores
 from manyfit.batch.workarounds.blas import one_blas_thread
 from manyfit.batch.workarounds.forking import check_not_forked
-from manyfit.batch.workarounds.lapack import GuardedCpu
-from manyfit.core.limits import MOST_THREADS
-from manyfit.numerics import kernels
-from manyfit.numerics.kernels.gpu import Gpu
 from manyfit.numerics.kernels.plain import Plain
 from manyfit.numerics.keys import fixed_streams
 
@@ -28,12 +25,16 @@ _SHARED_LEAST_PER_TILE, _SHARED_MOST_PER_TILE = 32, 128
 _SHARED_TILE_BYTES = 8_000_000  # but not so much that it outgrows the cache that cores share
 _LARGEST_TILE_BYTES = 2**29
 _WORTH_A_CALL_BYTES = 2_000_000
+_SMALL_MOST_PER_TILE, _SMALL_MOST_TILES = 16, 32  # so that a lone fit pays for few copies of itself
+_GPU_LEAST_TILE_BYTES = 2**19  # less takes a GPU no less time
+_GPU_TILE_RATIO = 4  # between the sizes on offer, each of which is a program
+_WORTH_A_GPU_BYTES = 2**24  # less is not spread over several
 
 
 class Layout(NamedTuple):
     """A tile is one vmap. A block is the tiles of one call to the compiled program.
 
-    Neither depends on the size of the batch, so a new batch size compiles nothing.
+    On a CPU neither depends on the size of the batch, so a new batch size compiles nothing.
     """
 
     tile: int
@@ -60,16 +61,37 @@ class Layout(NamedTuple):
         return sorted({0, count, *(min(cut * self.tile, count) for cut in inner)})
 
 
-def layout_for(row_bytes: int, platform: str, shared_design: bool = False) -> Layout:
+def layout_for(
+    row_bytes: int,
+    platform: str,
+    shared_design: bool = False,
+    count: int | None = None,
+    devices: int = 1,
+    small: bool = False,
+) -> Layout:
+    """For ``count`` rows, or any number, on so many devices. ``small`` is for small jobs only."""
     most = max(1, _LARGEST_TILE_BYTES // row_bytes)
     if platform != "cpu":
-        return Layout(power_of_two(most), 1, True)
+        return Layout(_gpu_tile(power_of_two(most), row_bytes, count, devices), 1, True)
     tile = power_of_two(min(_CPU_TILE_BYTES // row_bytes, _CPU_MOST_PER_TILE))
     if shared_design:
         width = max(_SHARED_LEAST_PER_TILE, 2 * _CPU_TILE_BYTES // row_bytes)
         tile = power_of_two(min(width, _SHARED_MOST_PER_TILE, _SHARED_TILE_BYTES // row_bytes))
     tiles = max(_CPU_BLOCK_BYTES // (tile * row_bytes), min(_CPU_LEAST_TILES, most // tile), 2)
+    if small:
+        tile, tiles = min(tile, _SMALL_MOST_PER_TILE), min(tiles, _SMALL_MOST_TILES)
     return Layout(tile, min(tiles, _CPU_MOST_TILES), row_bytes > _CPU_SPLIT_BYTES)
+
+
+def _gpu_tile(tile: int, row_bytes: int, count: int | None, devices: int) -> int:
+    """The largest on offer that is at least half full, since a part-filled tile costs a whole."""
+    if count is None:
+        return tile
+    share = divide_up(count, min(devices, max(count * row_bytes // _WORTH_A_GPU_BYTES, 1)))
+    least = max(power_of_two(_GPU_LEAST_TILE_BYTES // row_bytes), 1)
+    while tile > least and tile >= 2 * share:
+        tile = max(tile // _GPU_TILE_RATIO, least)
+    return tile
 
 
 def divide_up(count: int, size: int) -> int:
@@ -85,42 +107,28 @@ def power_of_two(at_most: int) -> int:
 
 
 def devices() -> list[Any]:
-    """The device the caller has made JAX's default, else every local one."""
-    chosen = jax.config.jax_default_device  # type: ignore[attr-defined]
-    if chosen is None or isinstance(chosen, str):
-        return jax.local_devices(backend=chosen)
-    return [chosen]
+    return list(current_backend().devices)
 
 
 def default_kernels() -> Plain:
     """Those that suit the devices in use."""
-    return GuardedCpu() if devices()[0].platform == "cpu" else Gpu()
-
-
-def cores() -> int:
-    """The cores this process may use; ``MANYFIT_THREADS`` overrides the count."""
-    setting = os.environ.get("MANYFIT_THREADS")
-    if setting is None:
-        available = hasattr(os, "sched_getaffinity")
-        return len(os.sched_getaffinity(0)) if available else os.cpu_count() or 1
-    if not setting.isdecimal() or not 1 <= int(setting) <= MOST_THREADS:
-        raise ValueError(
-            f"MANYFIT_THREADS must be a whole number from 1 to {MOST_THREADS}, not {setting!r}."
-        )
-    return int(setting)
+    return current_backend().kernels
 
 
 @contextmanager
-def engine_settings(chosen: Plain | None = None) -> Iterator[None]:
+def engine_settings(backend: Backend | None = None) -> Iterator[None]:
     """The settings our programs assume. They are put back, and JAX's are local to the thread."""
     check_not_forked()
     with (
+        jax.core.eval_context(),  # within the caller's jit, constant data are fitted at once
+        jax.set_mesh(None),
+        jax.transfer_guard("allow"),
         jax.enable_x64(True),
         jax.numpy_dtype_promotion("standard"),
         jax.debug_nans(False),  # a failed fit is NaN by design
         jax.debug_infs(False),
         fixed_streams(),
-        kernels.using(chosen or kernels.current()),
+        using(backend or current_backend()),
         one_blas_thread(),
     ):
         yield

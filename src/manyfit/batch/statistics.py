@@ -1,19 +1,21 @@
 """One statistic over a batch of fits."""
 
 from collections.abc import Callable
+from types import FunctionType
 from typing import Any
 
 import jax
 import numpy as np
 from jax import Array
 
-from manyfit.batch.arrays import split
 from manyfit.batch.engine import Task, map_rows
-from manyfit.batch.transfer import Numbers
+from manyfit.batch.layout import engine_settings
+from manyfit.batch.padding import arranged, as_given, has_rows, with_zeros
 from manyfit.core.checks import check_count
 from manyfit.core.clusters import cluster_workload
 from manyfit.core.data import Data, Fit
 from manyfit.core.each import attached, detached, select
+from manyfit.core.padding import PADDABLE
 from manyfit.core.sparse import numbers_in
 from manyfit.core.value import cast, static
 from manyfit.estimators.contract import Estimator
@@ -66,20 +68,25 @@ def map_statistic(
     Arrays and floats among the ``arguments`` are traced, and the rest choose code. ``batched`` has
     arrays with a row per data set. ``more_numbers`` is the statistic's own working space.
     """
-    n, p = data.x.shape[-2:]
-    shared, rows = split(data)
+    (n, p), one, (common, own) = data.x.shape[-2:], select(estimator, 0), detached(estimator)
     arrays = {k: v for k, v in arguments.items() if isinstance(v, float | np.ndarray | jax.Array)}
     settings = tuple((name, value) for name, value in arguments.items() if name not in arrays)
-    common, own = detached(estimator)
-    common, options["dtype"] = cast(common, np.float64), np.float64
-    return map_rows(
-        _StatisticTask(statistic, common, shared, arrays, seed_words(seed), settings),
-        (np.arange(len(fit.coef), dtype=np.uint32), rows, fit, batched, own),
-        row_numbers=select(estimator, 0).workload(n, p)
-        + numbers_in(data.x)
-        + p * p
-        + more_numbers
-        + cluster_workload(data.clusters, p),
-        shared_design=isinstance(shared.get("x"), Numbers) and not more_numbers,
-        **options,
-    )
+    # A statistic that holds values of its own is no key, and has made no promise.
+    by_row = PADDABLE.get(statistic) if isinstance(statistic, FunctionType) else None
+    with engine_settings():
+        pads = by_row is not None and not has_rows(fit.extra, n)
+        given = arranged(one, data) if pads else as_given(data)
+        if given.padded and fit.weights is not None:
+            fit = fit.replace(weights=with_zeros(fit.weights, given.n, 1))
+        held = given.n * p if given.padded else numbers_in(data.x)
+        numbers = one.workload(given.n, p) + held + p * p + cluster_workload(given.clusters, p)
+        common, words = cast(common, np.float64), seed_words(seed)
+        values = map_rows(
+            _StatisticTask(statistic, common, given.shared, arrays, words, settings),
+            (np.arange(len(fit.coef), dtype=np.uint32), given.rows, fit, batched, own),
+            row_numbers=numbers + more_numbers,
+            shared_design=given.shares_design and not more_numbers,
+            small=given.padded,
+            **options | {"dtype": np.float64},
+        )
+        return jax.tree.map(lambda a: a[..., :n], values) if given.padded and by_row else values

@@ -51,7 +51,6 @@ class Clusters(Value):
 
     @staticmethod
     def of(labels: Any) -> "Clusters":
-        """With slots to spare, so that similar numbers of clusters share a compiled program."""
         if isinstance(labels, Clusters):
             return labels
         labels, for_errors = unwrapped(labels)
@@ -63,6 +62,11 @@ class Clusters(Value):
         if isinstance(codes, jax.core.Tracer):
             # Nothing can be raised here. A missing label leaves one cluster, which fails the fit.
             return Clusters(jnp.where(jnp.any(labels != labels), 0, codes), codes.shape[-1])
+        return Clusters.of_codes(codes, for_errors)
+
+    @staticmethod
+    def of_codes(codes: np.ndarray, for_errors: bool) -> "Clusters":
+        """With slots to spare, so that similar numbers of clusters share a compiled program."""
         slots = max(_FEWEST_SLOTS, 1 << int(codes.max()).bit_length())
         return Clusters(codes, min(slots, codes.shape[-1]), for_errors)
 

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from manyfit.core.checks import choose
+from manyfit.core.each import select
 from manyfit.core.value import Value
 from manyfit.families.base import Family
 from manyfit.families.links import LINKS, Link
@@ -23,8 +24,9 @@ class Model(Value):
     def named(family: str | Family, link: str | Link | None = None, **parameters: Any) -> "Model":
         """Look up and check a user's settings. ``parameters`` are the family's."""
         family = Family.of(family, **parameters)
-        family.check()
-        family.check_consistency()
+        first = select(family, 0)  # a batch checks the parameters of its other data sets
+        first.check()
+        first.check_consistency()
         if not isinstance(link, Link):
             link = choose("link", family.links[0] if link is None else link, LINKS)
             if link.name not in family.links:

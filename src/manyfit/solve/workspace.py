@@ -65,7 +65,7 @@ class Workspace:
         x, y, weights, offset = data.x, data.y, data.weights, data.offset
         self._bad_rows = jnp.zeros(y.shape, bool)
         if weights is not None:
-            used = weights > 0
+            used, weights = weights > 0, weights.astype(y.dtype)
             # X is cleaned without reference to the weights, so that a shared design stays shared.
             (x, usable), y = cleaned(x), jnp.where(used, y, _PLACEHOLDER)
             offset = None if offset is None else jnp.where(used, offset, 0)

@@ -1,7 +1,7 @@
 """The fingerprint of a function: a digest of its traced program, constants included.
 
-It is the same in every process with the same JAX. Names, comments, unused values and the order of
-independent steps play no part in it.
+It is the same in every process with the same JAX, on any hardware. Names, comments, unused values
+and the order of independent steps play no part in it.
 """
 
 import hashlib
@@ -18,6 +18,8 @@ import numpy as np
 from jax.extend.core import ClosedJaxpr, Jaxpr, Literal
 
 from manyfit.batch.code.source import LIBRARIES, source_digest
+from manyfit.numerics import kernels
+from manyfit.numerics.kernels.plain import Plain
 
 # JAX remembers the trace of a jitted helper or a loop's body by the function's identity, whatever
 # has become of the values that it reads. It does not look there under a new value of this context.
@@ -39,7 +41,8 @@ def fingerprint(function: Callable[..., Any], *arguments: Any) -> tuple[Fingerpr
     """Trace it now, and return also the shapes of its results."""
 
     def trace() -> tuple[Fingerprint, Any]:
-        program, shapes = _trace(function, arguments)
+        with kernels.using(Plain()):
+            program, shapes = _trace(function, arguments)
         reader = _Reader()
         digest = _hash(reader.describe(program), reader.describe(jax.tree.structure(shapes)))
         return Fingerprint(digest, tuple(reader.outside), reader.nested), shapes

@@ -11,51 +11,64 @@ import jax
 import jax.numpy as jnp
 from jax.experimental.serialize_executable import deserialize_and_load, serialize
 
+from manyfit.batch.notice import compiling
 from manyfit.batch.stored import shelf
 from manyfit.batch.stored.keys import Unnamed, key_of_program
+from manyfit.batch.workarounds.blas import hold_new_libraries
 from manyfit.batch.workarounds.programs import PROGRAMS, make_room
 from manyfit.numerics import kernels
 
-_lock = threading.Lock()
+_MOST_SLOWING = 1.2
+
+Arguments = tuple[tuple[tuple[int, ...], Any], ...]  # the shape and type of each
 
 
-class _Slot:
-    """Threads that want one program wait for the first, and others go ahead."""
+class Program:
+    """``function(arguments, static)`` on one device."""
 
-    def __init__(self) -> None:
-        self.lock = threading.Lock()
-        self.program: Any = None
+    def __init__(self, identity: Any, device: Any) -> None:
+        self._identity, self.device = identity, device
+        self._lock = threading.Lock()  # threads that want this program wait, and others go ahead
+        self._compiled: Callable[..., Any] | None = None
+        self.seconds_per_tile: float | None = None
+
+    def compiled(self) -> Callable[..., Any]:
+        function, _, static, *_ = self._identity
+        if jax.config.jax_disable_jit:  # type: ignore[attr-defined]
+            return lambda *given: function([*map(jnp.asarray, given)], static)
+        with self._lock:
+            if self._compiled is None:
+                make_room()
+                self._compiled = _from_disk_or(self._compile, self._identity, self.device)
+                PROGRAMS[self._identity] = self  # making room empties it
+                hold_new_libraries()
+            return self._compiled
+
+    def _compile(self) -> Any:
+        function, arguments, static, options, *_ = self._identity
+        sharding = jax.sharding.SingleDeviceSharding(self.device)
+        shapes = [jax.ShapeDtypeStruct(*each, sharding=sharding) for each in arguments]
+        program = jax.jit(lambda *given: function(given, static), compiler_options=dict(options))
+        with compiling():
+            return program.lower(*shapes).compile()
+
+    def note_pace(self, seconds_per_tile: float) -> None:
+        """A slow call counts for little, since it may have had to wait for a core."""
+        known = self.seconds_per_tile or seconds_per_tile
+        self.seconds_per_tile = min(seconds_per_tile, _MOST_SLOWING * known)
 
 
 def program_for(
     function: Callable[..., Any],
-    arguments: tuple[Any, ...],
+    arguments: Arguments,
     static: Any,
     device: Any,
     options: dict[str, Any],
-) -> Callable[..., Any]:
-    """``function(*arguments, static)``, compiled for arguments of these shapes on this device."""
-    if jax.config.jax_disable_jit:  # type: ignore[attr-defined]
-        return lambda *given: function(*given, static)
-    leaves, structure = jax.tree.flatten(arguments)
-    shapes = tuple((leaf.shape, leaf.dtype) for leaf in leaves)
+) -> Program:
+    """It is compiled, or loaded, when it is first wanted."""
     place = device.platform, device.device_kind, device.id
-    identity = function, structure, shapes, static, place, type(kernels.current()), *options.items()
-    with _lock:
-        slot = PROGRAMS.setdefault(identity, _Slot())
-
-    def compile_it() -> Any:
-        def flat(*leaves: Any) -> Any:
-            return function(*jax.tree.unflatten(structure, leaves), static)
-
-        return jax.jit(flat, compiler_options=options).lower(*leaves).compile()
-
-    with slot.lock:
-        if slot.program is None:
-            make_room()
-            slot.program = _from_disk_or(compile_it, identity, device)
-            PROGRAMS[identity] = slot  # making room empties it
-    return lambda *given: slot.program(*jax.tree.leaves(given))
+    identity = function, arguments, static, (*options.items(),), place, type(kernels.current())
+    return PROGRAMS.get(identity) or PROGRAMS.setdefault(identity, Program(identity, device))
 
 
 def _from_disk_or(compile_it: Callable[[], Any], identity: Any, device: Any) -> Any:

@@ -15,6 +15,7 @@ from jax.custom_batching import custom_vmap
 from jax.extend.core import Jaxpr, jaxprs_in_params
 
 from manyfit.numerics.kernels.cpu import Cpu
+from manyfit.numerics.kernels.gpu import Gpu
 
 _MOST_WORK = 200_000  # in a batch that jaxlib leaves whole
 # The most that jaxlib counts for an m by n matrix, in units of m·n·min(m, n).
@@ -66,6 +67,10 @@ class LapackGuard:
 
 class GuardedCpu(LapackGuard, Cpu):
     pass
+
+
+class GuardedGpu(LapackGuard, Gpu):
+    """A GPU's kernels on CPU devices."""
 
 
 def _self_grouping(function: Callable[[Array], Any]) -> Callable[[Array], Any]:

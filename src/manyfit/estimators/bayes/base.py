@@ -210,7 +210,10 @@ def _count_equations(
     work: Workspace, estimator: BayesEstimator, likelihood: Likelihood, rate: Array
 ) -> CountEquations:
     default = isinstance(estimator.prior_df, str) and estimator.prior_scale is None
-    return CountEquations.of(likelihood, rate, jnp.asarray(estimator.known_scale(rate)), default)
+    # Boolean weights only leave rows out.
+    weighted = work.data.weights is not None and work.data.weights.dtype != bool
+    scale = jnp.asarray(estimator.known_scale(rate))
+    return CountEquations.of(likelihood, rate, scale, default, weighted)
 
 
 def bayes_extra(

@@ -83,17 +83,20 @@ class CountEquations(Problem):
 
     likelihood: Likelihood
     weighting: Weighting
+    weighted: bool
     table: Array | None = None  # (intervals, 4), after an axis of sizes if those vary by row
     neighbours: tuple[Array, Array] | None = None
 
     @staticmethod
-    def of(likelihood: Likelihood, rate: Array, scale: Array, default: bool) -> "CountEquations":
+    def of(
+        likelihood: Likelihood, rate: Array, scale: Array, default: bool, weighted: bool
+    ) -> "CountEquations":
         """``default`` promises that ``rate`` and ``scale`` are the default prior's."""
-        equations = CountEquations(likelihood, Weighting(rate, scale))
+        equations = CountEquations(likelihood, Weighting(rate, scale), weighted)
         rows, family = likelihood.rows, likelihood.model.family
         kind: type = type(family)
         theta = vars(family).get("theta", 1)
-        by_row = rows.weights is not None and kind is not Poisson
+        by_row = weighted and kind is not Poisson
         if kind not in _SIZES or (by_row and not default) or (kind is Binomial and not by_row):
             return equations
         if not default:
@@ -102,7 +105,7 @@ class CountEquations(Problem):
         table = jnp.asarray(_default_table(kind, 2 if by_row else 1).astype(rate.dtype))
         if kind is Poisson:
             return equations.replace(table=table[0])
-        weight = 1 if rows.weights is None else rows.mask(rows.weights, 1)
+        weight = rows.mask(rows.weights, 1) if weighted else 1
         first, shares = _neighbours(kind, jnp.asarray(theta * weight, rate.dtype))
         if by_row:
             return equations.replace(table=table, neighbours=(first, shares))
@@ -111,7 +114,7 @@ class CountEquations(Problem):
     def _centre(self, predictor: Array) -> tuple[Array, Array]:
         """The expected weighted score, and minus its derivative."""
         model, rows, table = self.likelihood.model, self.likelihood.rows, self.table
-        weight = None if rows.weights is None else rows.mask(rows.weights, 1)
+        weight = rows.mask(rows.weights, 1) if self.weighted else None
         if table is None:
             return self.weighting.centre(model, predictor, weight)
         m = model.link.log_mean(predictor)
