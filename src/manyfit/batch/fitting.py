@@ -130,4 +130,6 @@ def fit_batch(
             return fit
         if has_rows(fit.extra, given.n):  # only the estimator knows which axis holds the rows
             return fit_to(as_given(data))
+        if fit.partial is not None:
+            fit = fit.replace(partial=fit.partial.replace(aside=fit.partial.aside[:, :n]))
         return fit if fit.weights is None else fit.replace(weights=fit.weights[:, :n])

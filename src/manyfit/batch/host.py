@@ -14,6 +14,7 @@ import numpy as np
 from jax.extend.core import Literal, jaxpr_as_fun
 
 from manyfit.batch.layout import engine_settings
+from manyfit.numerics import kernels
 from manyfit.numerics.kernels.plain import Plain
 
 _BLOCK = 4096  # elements in each call of a compiled program
@@ -69,7 +70,7 @@ class HostFunction:
     """
 
     def __init__(self, function: Callable[..., Any], *arguments: Any) -> None:
-        with engine_settings(Plain()):
+        with engine_settings(), kernels.using(Plain()):
             # A new function each time, since JAX would not see that a user's code has changed.
             self._traced = jax.make_jaxpr(lambda *given: function(*given))(*arguments)
         self._places, self._constants = count(), dict[int, Any]()

@@ -74,7 +74,7 @@ def map_statistic(
     # A statistic that holds values of its own is no key, and has made no promise.
     by_row = PADDABLE.get(statistic) if isinstance(statistic, FunctionType) else None
     with engine_settings():
-        pads = by_row is not None and not has_rows(fit.extra, n)
+        pads = by_row is not None and not has_rows((fit.extra, fit.partial), n)
         given = arranged(one, data) if pads else as_given(data)
         if given.padded and fit.weights is not None:
             fit = fit.replace(weights=with_zeros(fit.weights, given.n, 1))

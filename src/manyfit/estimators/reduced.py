@@ -53,6 +53,10 @@ class Reducing(Estimator, abstract=True):
     def takes_sparse(self) -> bool:
         return self.estimator.takes_sparse
 
+    @property
+    def paddable(self) -> bool:
+        return self.estimator.paddable and self.estimator.is_built_in()
+
     def workload(self, n: int, p: int) -> int:
         return self.estimator.workload(n, p) + 12 * n + 2 * p * p
 
