@@ -1,6 +1,7 @@
 """SLURM arrays that partly fail, and Dask clusters that falter."""
 
 import threading
+from contextlib import nullcontext
 
 import jax
 import pytest
@@ -8,8 +9,10 @@ from study_cases import assert_counted_once, assert_same, stamps, write_study
 from typer.testing import CliRunner
 
 import manyfit as mf
+from manyfit.batch.backend import Backend, current_backend, using
 from manyfit.cli import app
-from manyfit.study.run import cluster, runner
+from manyfit.study.define.binding import Binder
+from manyfit.study.run import cluster, jobs, runner
 
 
 @pytest.fixture(scope="module")
@@ -87,17 +90,35 @@ def test_a_cluster_without_workers_says_so_once_and_waits(study, client, monkeyp
 
 
 def test_chunks_suit_the_workers_and_the_client_keeps_to_the_cpu(study, client, monkeypatch):
-    seen, register = [], runner.share_programs
+    seen, share_programs = [], runner.share_programs
 
     def watched(*arguments):
-        seen.append(jax.config.jax_default_device)
-        return register(*arguments)
+        seen.append(current_backend().platform)
+        return share_programs(*arguments)
 
     study = study.replace(chunk=None)
-    on_cpus = study.run(client=client)
-    monkeypatch.setattr(cluster.Cluster, "platform", lambda _: "gpu")
     monkeypatch.setattr(runner, "share_programs", watched)
+    with using(Backend.of(jax.devices(), "gpu")):
+        on_cpus = study.run(client=client)
+    monkeypatch.setattr(cluster.Cluster, "platform", lambda _: "gpu")
     on_gpus = study.run(client=client)
     assert on_gpus.cells[0].chunk > on_cpus.cells[0].chunk
-    assert seen == ["cpu"]
+    assert seen == ["cpu", "cpu"]
     assert_same(on_gpus, on_cpus)
+
+
+def test_fewer_jobs_than_devices_use_them_all(study, monkeypatch):
+    used, both = [], threading.Barrier(2, timeout=30)
+
+    def watched(*_):
+        used.append(current_backend().devices)
+        both.wait()
+
+    setups = {setup.cell.id: setup for setup in Binder(study).setups()}
+    two = [jobs.Job.whole(setup.cell, 0, 300) for setup in setups.values()]
+    four = Backend("gpu", tuple("abcd"), current_backend().kernels)
+    monkeypatch.setattr(jobs, "perform", watched)
+    monkeypatch.setattr(jax, "default_device", nullcontext)
+    with using(four):
+        list(jobs.run_locally(setups, two, study.inference))
+    assert sorted(used) == [("a", "c"), ("b", "d")]

@@ -2,10 +2,12 @@
 
 import shutil
 import time
+from contextlib import ExitStack
 from datetime import timedelta
 from pathlib import Path
 from typing import Any, Self
 
+from manyfit.batch import notice
 from manyfit.report.stderr import on_terminal, say, stderr_optional
 from manyfit.study.run.runner import Observer
 
@@ -30,6 +32,7 @@ class Progress(Observer):
         self._said = time.monotonic()
         self._first: tuple[float, int] | None = None
         self._bar: Any = None
+        self._live = ExitStack()
 
     def __enter__(self) -> Self:
         if on_terminal():
@@ -43,14 +46,15 @@ class Progress(Observer):
                 redirect_stdout=False,
             )
             self._task = bar.add_task("Compiling", total=None)
+            self._live.enter_context(notice.silenced())  # the bar says that itself
             with stderr_optional():
                 bar.start()
                 self._bar = bar
         return self
 
     def __exit__(self, *_: object) -> None:
-        if self._bar is not None:
-            with stderr_optional():
+        with self._live, stderr_optional():
+            if self._bar is not None:
                 self._bar.stop()
 
     def planned(self, replications: int, disk: int | None) -> None:

@@ -11,9 +11,8 @@ from functools import lru_cache
 from importlib.metadata import version
 from typing import Any
 
-import jax
-
-from manyfit.batch.layout import devices
+from manyfit.batch.backend import Backend, platform_in_use, using
+from manyfit.batch.workarounds.lapack import GuardedCpu
 from manyfit.estimators.settings import within
 from manyfit.study.define.binding import Setup
 from manyfit.study.define.stamps import programs
@@ -35,7 +34,7 @@ class _Unfit(ValueError):
 
 
 def _on_cpu() -> AbstractContextManager[Any]:
-    return jax.default_device("cpu")
+    return using(Backend.for_client_of("cpu")._replace(kernels=GuardedCpu()))
 
 
 class Cluster:
@@ -69,7 +68,7 @@ class Cluster:
 
         def ask(worker: str | None) -> Any:
             where = {"workers": [worker], "allow_other_workers": True} if worker else {}
-            return self._client.submit(_platform, pure=False, retries=_RETRIES, **where)
+            return self._client.submit(platform_in_use, pure=False, retries=_RETRIES, **where)
 
         workers = [*self._client.nthreads()][:_MOST_ASKED] or [None]
         return statistics.mode(sorted(answer for _, answer in self._each(workers, ask)))
@@ -120,10 +119,6 @@ def connected(client: Any, tell: Callable[[str], None]) -> Iterator[Cluster | No
 # The rest runs on the workers.
 
 
-def _platform() -> str:
-    return devices()[0].platform
-
-
 def _address() -> str:
     from distributed import get_worker
 
@@ -164,7 +159,7 @@ def _attempt(packed: bytes, fields: tuple[Any, ...]) -> Done | _Unfit:
     job = Job(*fields)
     try:
         _check_code(packed, job.cell)
-        setups, _, inference = _unpack(packed, _platform())
+        setups, _, inference = _unpack(packed, platform_in_use())
         return perform(setups[job.cell], job, inference, threads=1)
     except _Unfit as refusal:
         return refusal

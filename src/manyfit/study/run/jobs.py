@@ -5,14 +5,11 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext
 from queue import Empty, SimpleQueue
 from typing import Any, NamedTuple, TypeVar
 
-import jax
-
-from manyfit.batch.engine import worker_count
-from manyfit.batch.layout import devices, engine_settings
+from manyfit.batch.backend import Backend, current_backend
+from manyfit.batch.layout import engine_settings
 from manyfit.study.define.binding import Setup
 from manyfit.study.define.cells import Cell
 from manyfit.study.define.tracing import signature
@@ -115,23 +112,21 @@ def run_locally(
     setups: dict[str, Setup], jobs: list[Job], inference: WaldRule
 ) -> Generator[tuple[Job, Done], None, None]:
     """A job for each core, or two for each GPU. A large share of the work gets several."""
-    places, workers = devices(), worker_count()
-    free: SimpleQueue[Any] = SimpleQueue()
-    for worker in range(workers):
-        free.put(places[worker % len(places)])
+    shares = current_backend().shares(max(len(jobs), 1))
+    workers, free = len(shares), SimpleQueue[Backend]()
+    for share in shares:
+        free.put(share)
     sizes = {job: (job.stop - job.first) * setups[job.cell].row_numbers for job in jobs}
     fair = sum(sizes.values()) / (2 * workers)  # a larger job would finish long after the others
-    spread = len(jobs) < len(places) == jax.local_device_count()
 
     def work(job: Job) -> Done:
-        place = free.get()
+        share = free.get()
         try:
-            threads = min(math.ceil(sizes[job] / fair), workers)
-            anywhere = spread or jax.local_devices() == [place]
-            with nullcontext() if anywhere else jax.default_device(place):
-                return perform(setups[job.cell], job, inference, None if spread else threads)
+            threads = None if share.devices[1:] else min(math.ceil(sizes[job] / fair), workers)
+            with engine_settings(share):
+                return perform(setups[job.cell], job, inference, threads)
         finally:
-            free.put(place)
+            free.put(share)
 
     with ThreadPoolExecutor(workers, thread_name_prefix="manyfit") as pool:
         yield from in_window(jobs, lambda job: pool.submit(work, job), lambda: 2 * workers)

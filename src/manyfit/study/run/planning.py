@@ -3,8 +3,8 @@
 import time
 from typing import Any, NamedTuple
 
-from manyfit.batch.engine import worker_count
-from manyfit.batch.layout import devices, layout_for
+from manyfit.batch.backend import current_backend
+from manyfit.batch.layout import layout_for
 from manyfit.study.define.binding import Binder, Setup
 from manyfit.study.define.cells import Cell
 from manyfit.study.define.definition import Definition
@@ -43,8 +43,9 @@ def _trial(setup: Setup, inference: WaldRule) -> tuple[float, float]:
 
 def _memory(setup: Setup) -> int:
     cell, size = setup.cell, 8 * setup.row_numbers
-    tile = layout_for(size, devices()[0].platform, setup.source.scenario.shares_design).tile
-    return _TEMPORARIES * (tile * size + cell.estimate_bytes(min(cell.chunk, cell.replications)))
+    count, shared = min(cell.chunk, cell.replications), setup.source.scenario.shares_design
+    tile = layout_for(size, current_backend().platform, shared, count).tile
+    return _TEMPORARIES * (tile * size + cell.estimate_bytes(count))
 
 
 def plan(definition: Definition, keep: bool) -> Plan:
@@ -65,11 +66,12 @@ def plan(definition: Definition, keep: bool) -> Plan:
         compiling += tried[like][0]
         scale = group[0].row_numbers / groups[like][0].row_numbers
         running += tried[like][1] * scale * definition.replications * len(group)
+    workers = current_backend().workers
     return Plan(
         cells,
         len(groups),
         compiling,
-        running / worker_count(),
-        _PROCESS_BYTES + worker_count() * max(_memory(group[0]) for group in groups),
+        running / workers,
+        _PROCESS_BYTES + workers * max(_memory(group[0]) for group in groups),
         sum(disk_bytes(setups[job.cell].cell, job) for job in jobs),
     )

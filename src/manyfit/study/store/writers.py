@@ -6,7 +6,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any
 
-from manyfit.batch.layout import cores
+from manyfit.batch.backend import cores
 
 _MOST_THREADS = 8
 
