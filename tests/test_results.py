@@ -62,6 +62,11 @@ def test_a_part_notices_that_the_callers_array_has_changed(monkeypatch):
         (lambda fit: fit.conf_int(alpha=0.05), "level=0.95"),
         (lambda fit: fit.predict(exog=X), "new"),
         (lambda _: mf.fit(mf.OLS(), X, Y, cov_type="HC3"), 'cov="hc3"'),
+        (lambda _: mf.OLS().fit(X, Y[0]), r"manyfit\.fit\(OLS\(\), X, y\)"),
+        (lambda _: mf.OLS().fit(), r"manyfit\.fit"),
+        (lambda _: mf.OLS(Y[0], X), r"manyfit\.fit"),
+        (lambda _: mf.GLM(Y[0], X, family="poisson"), r"manyfit\.fit"),
+        (lambda _: mf.OLS.from_formula("y ~ x", data={}), r"manyfit\.fit"),
         (lambda _: mf.add_constant(X), "np.ones"),
     ],
 )

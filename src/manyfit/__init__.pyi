@@ -12,6 +12,8 @@ from .api.resampling import bootstrap as bootstrap
 from .api.resampling import permutation_test as permutation_test
 from .api.result import FitWarning as FitWarning
 from .api.result import Result as Result
+from .api.saved import LoadedFit as LoadedFit
+from .api.saved import load_fit as load_fit
 from .api.study import Study as Study
 from .api.study import StudyResults as StudyResults
 from .api.study import load_study as load_study

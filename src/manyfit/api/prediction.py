@@ -8,7 +8,9 @@ import numpy as np
 
 from manyfit.api.estimates import Estimates
 from manyfit.batch.layout import engine_settings
+from manyfit.batch.partial import reduced_models
 from manyfit.core.each import select
+from manyfit.core.estimability import Estimability
 from manyfit.estimators.clustered import CLUSTERED
 from manyfit.estimators.equations import Covariance
 from manyfit.families.links import Link
@@ -41,14 +43,24 @@ class Predictions(Estimates, Predicting):
     @cached_property
     def _solution(self) -> np.ndarray:
         check_predicts(self.estimator)
-        return _on_host(self._fit.coef)
+        partial = self._fit.partial
+        return _on_host(self._fit.coef if partial is None else partial.solution)
+
+    @cached_property
+    def _rules(self) -> dict[int, Estimability]:
+        if self._fit.partial is None:
+            return {}
+        with engine_settings():
+            given = self._as_fitted, self._data.data, self._fit
+            models = reduced_models(*given, with_cov=False, **self._options)
+        return {position: model.rule for position, model in models.items()}
 
     @cached_property
     def _means(self) -> Means:
         function = self._mean_function()
         if not isinstance(function.source, Link):
             function = function.replace(source=self.estimator)  # with each data set's settings
-        fit = _on_host(self._fit.replace(cov=None, weights=None))
+        fit = _on_host(self._fit.replace(cov=None, weights=None, partial=None))
         return Means(function, fit, self._mean_function)
 
     def _mean_function(self) -> MeanFunction:
@@ -66,7 +78,7 @@ class Predictions(Estimates, Predicting):
     def _kept_errors(self, cov: str) -> Errors | None:
         """The fit's own covariance, if it will do, for that needs no further program."""
         matrices = self._fit.cov
-        if cov != self.cov_type or cov in CLUSTERED or matrices is None:
+        if cov != self.cov_type or cov in CLUSTERED or matrices is None or np.any(self.partial):
             return None
         matrices = np.asarray(matrices)
         if self._options["dtype"] != np.float64 or not is_well_conditioned(matrices):
@@ -86,7 +98,11 @@ class Predictions(Estimates, Predicting):
         self._check_index(offset=offset)
         data = self._data.data
         offset = data.offset if offset is None else offset
-        return Rows(as_design("X", data.x), self._inputs.offset(offset, data.x.shape[-2]))
+        rows = Rows(as_design("X", data.x), self._inputs.offset(offset, data.x.shape[-2]))
+        # A row of weight zero need not be like any that was fitted.
+        if self._fit.partial is None or not (data.weights is None or np.all(data.weights)):
+            return rows
+        return rows._replace(aside=np.asarray(self._fit.partial.aside))
 
     def _delivered(self, values: np.ndarray) -> Any:
         values = super()._delivered(values)

@@ -1,7 +1,8 @@
 """What ``manyfit.fit`` returns."""
 
+import os
 import warnings
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -41,12 +42,27 @@ class Result(Diagnostics, Summaries):
         for panel in panels or ():
             check_choice("panel", panel, PANELS)
         if not self._alone:
-            raise ValueError("plot shows one data set. Fit the one you want on its own.")
+            raise ValueError("plot shows one data set. Choose one, as in fit[0].plot().")
         if not (self.ok or self.partial):
             raise ValueError(f"There is nothing to plot: {Status(int(self.status)).explanation}.")
         title = f"{summary.describe(self.estimator)}: {self.labels.formula or self.labels.response}"
         values = self._compute(plot_data, seed=seed)
         return diagnostic_figure(values, panels, self.labels.rows, title)
+
+    def save(
+        self,
+        path: str | os.PathLike[str],
+        cov: str | bool | None = None,
+        supplied: Collection[str] = (),
+    ) -> None:
+        """Write a JSON file, with none of the data, from which ``manyfit.load_fit`` can predict.
+
+        ``cov`` names the covariance for intervals, or is False to leave it out. ``supplied`` names
+        any functions or links of your own, which you will hand to ``load_fit``.
+        """
+        from manyfit.api.saved import save
+
+        save(self, path, cov, supplied)
 
     def __repr__(self) -> str:
         name = type(self.estimator).__name__

@@ -9,11 +9,11 @@ from typing import Annotated, Any
 import typer
 
 from manyfit import __version__
-from manyfit.cli import bench, cache, fit, study
+from manyfit.cli import bench, cache, fit, predict, study
 from manyfit.report.stderr import say, stderr_optional
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for module in (study, fit, bench, cache):
+for module in (study, fit, predict, bench, cache):
     module.register(app)
 
 

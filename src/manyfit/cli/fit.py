@@ -58,6 +58,12 @@ def fit(
         list[str] | None,
         Option(help="A term or factor to test by likelihood ratio. Can be repeated."),
     ] = None,
+    save: Annotated[
+        Path | None, Option(help="Write the model to this JSON file, for manyfit predict.")
+    ] = None,
+    save_cov: Annotated[
+        bool, Option(help="Whether that file holds the covariance, which intervals need.")
+    ] = True,
     format: Annotated[str, Option(help="text, csv or json.")] = "text",
     decimal: Annotated[
         str | None, Option(help="The decimal mark, '.' or ',', if the file leaves it in doubt.")
@@ -97,6 +103,10 @@ def fit(
     shared |= methods.settings(",".join(setting or []))
     method = method or ["iwls" if "family" in shared else "ols"]
     estimators = methods.estimators(method, shared, imports=imports or ())
+    if save and (by or len(estimators) > 1):
+        raise ValueError("--save writes one model, so it needs one method and no --by.")
+    if save and save.exists() and save.samefile(data):
+        raise ValueError("--save names the data file, which it would overwrite.")
 
     labels = {name: estimator.row_labels for name, estimator in estimators.items()}
     wanted = [formula, weights, offset, clusters, *(by or []), *labels.values()]
@@ -129,5 +139,7 @@ def fit(
         else output.Report(formula, fits, level, cov, lr_test or [])
     )
     sys.stdout.write(getattr(report, format)())
+    if save:
+        next(iter(fits.values())).save(save, cov if save_cov else False)
     if (report.table["status"] != "OK").any():
         raise typer.Exit(1)

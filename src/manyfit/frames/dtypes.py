@@ -128,7 +128,8 @@ def _in_zone(values: pd.Series, dtype: Any) -> pd.Series:
 
 def _recoded(values: pd.Series, dtype: pd.CategoricalDtype) -> pd.Series:
     known, seen = dtype.categories, pd.Series(values.cat.categories)
-    seen = seen.astype(str) if known.inferred_type == "string" else conformed(seen, known.dtype)
+    text = known.inferred_type in ("string", "empty")  # a saved model may list none
+    seen = seen.astype(str) if text else conformed(seen, known.dtype)
     unseen = seen[~seen.isin(known)].drop_duplicates()
     labels = known.append(pd.Index(unseen)) if len(unseen) and not dtype.ordered else known
     codes = np.append(labels.get_indexer(pd.Index(seen)), -1)[values.cat.codes.to_numpy()]

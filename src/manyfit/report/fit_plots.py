@@ -1,5 +1,6 @@
 """Diagnostic plots of one fit."""
 
+import textwrap
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -14,15 +15,54 @@ if TYPE_CHECKING:
 _Values = dict[str, np.ndarray]
 _GUIDE: dict[str, Any] = {"color": "0.6", "linewidth": 1, "zorder": 0}
 _NAMED_ROWS = 3
+_MOST_POINTS = 5000  # more would hide one another
+_TAIL = 300  # points at each end of a crowded Q-Q plot, which are all drawn
+_TITLE_LINES, _TITLE_SIZE = 3, 11
+_LABEL_SIZE = 8
 
 
-def _scatter(axes: "Axes", x: np.ndarray, y: np.ndarray, rows: np.ndarray, odd: np.ndarray) -> None:
-    """Points, with the numbers of the rows that are the most ``odd``."""
-    crowded = len(x) > 500
-    axes.scatter(x, y, s=4 if crowded else 16, alpha=0.4 if crowded else 0.85, rasterized=crowded)
-    for i in np.argsort(-odd)[:_NAMED_ROWS] if np.ptp(odd) > 0 else ():
-        axes.annotate(str(rows[i]), (x[i], y[i]), (4, 3), textcoords="offset points", fontsize=8)
+def _points(axes: "Axes", x: np.ndarray, y: np.ndarray, extent: Any = None) -> None:
+    """Or, for very many, their number in each cell, in which a lone point still shows."""
+    if len(x) <= _MOST_POINTS:
+        many = len(x) > 500
+        axes.scatter(x, y, s=4 if many else 16, alpha=0.4 if many else 0.85, rasterized=many)
+    else:
+        scale: Any = axes.get_xscale()
+        cells = axes.hexbin(
+            x, y, gridsize=60, xscale=scale, extent=extent, mincnt=1, norm="log", vmin=1, lw=0.2
+        )
+        axes.figure.colorbar(cells, ax=axes, label="Rows", pad=0.02)
     axes.margins(0.08)
+
+
+def _name_rows(
+    axes: "Axes", x: np.ndarray, y: np.ndarray, rows: np.ndarray, odd: np.ndarray
+) -> None:
+    """Number the rows that are the most ``odd``, with the labels clear of one another."""
+    chosen = np.argsort(-odd)[:_NAMED_ROWS] if np.ptp(odd) > 0 else np.zeros(0, int)
+    axes.autoscale_view()
+    places = (axes.transScale + axes.transLimits).transform(np.column_stack([x, y])[chosen])
+    line, taken = 0.045, list[tuple[float, float]]()  # as shares of the panel
+    for i, (across, up) in zip(chosen, places, strict=True):
+        side, step, height = -1 if across > 0.7 else 1, -line if up > 0.5 else line, up
+        while any(abs(across - a) < 0.2 and abs(height - h) < 0.99 * line for a, h in taken):
+            height += step
+        taken.append((across, height))
+        axes.annotate(
+            str(rows[i]),
+            (x[i], y[i]),
+            (across + 0.04 * side, height),
+            textcoords="axes fraction",
+            ha="left" if side > 0 else "right",
+            va="center",
+            fontsize=_LABEL_SIZE,
+            arrowprops={
+                "arrowstyle": "-",
+                "linewidth": 0.5,
+                "shrinkA": 0,
+                "relpos": (side < 0, 0.5),
+            },
+        )
 
 
 def _residual_name(values: _Values) -> tuple[str, np.ndarray]:
@@ -34,8 +74,15 @@ def _residual_name(values: _Values) -> tuple[str, np.ndarray]:
 
 def _residuals(axes: "Axes", values: _Values) -> None:
     name, residuals = _residual_name(values)
+    fitted = values["fitted"]
     axes.axhline(0, **_GUIDE)
-    _scatter(axes, values["fitted"], residuals, values["row"], np.abs(residuals))
+    # A long tail of means would leave most of the rows in a sliver at the left.
+    if np.nanmin(fitted) > 0 and np.nanmax(fitted) > 20 * np.nanmedian(fitted):
+        axes.set_xscale("log")
+    else:
+        axes.locator_params("x", nbins=5)
+    _points(axes, fitted, residuals)
+    _name_rows(axes, fitted, residuals, values["row"], np.abs(residuals))
     axes.set(title="Residuals", xlabel="Fitted value", ylabel=name)
 
 
@@ -46,7 +93,12 @@ def _qq(axes: "Axes", values: _Values) -> None:
     order, n = np.argsort(residuals), len(residuals)
     expected = special.ndtri((np.arange(n) + 0.625) / (n + 0.25))  # Blom's plotting positions
     axes.axline((0, 0), slope=1, **_GUIDE)
-    _scatter(axes, expected, residuals[order], values["row"][order], np.abs(residuals[order]))
+    if n > _MOST_POINTS:  # the rest lie on the curve through these
+        middle = np.searchsorted(expected, np.linspace(expected[_TAIL], expected[-_TAIL], 2000))
+        shown = np.unique([*range(_TAIL), *middle, *range(n - _TAIL, n)])
+        order, expected = order[shown], expected[shown]
+    _points(axes, expected, residuals[order])
+    _name_rows(axes, expected, residuals[order], values["row"][order], np.abs(residuals[order]))
     axes.set(title="Normal Q-Q", xlabel="Normal quantile", ylabel=name)
 
 
@@ -56,9 +108,11 @@ def _weights(axes: "Axes", values: _Values) -> None:
     name = "Bayes weight" if "bayes_weights" in values else "Robustness weight"
     weights = values["bayes_weights" if "bayes_weights" in values else "robust_weights"]
     axes.axhline(1, **_GUIDE)
-    _scatter(axes, values["row"], weights, values["row"], -weights)
-    axes.set(title=f"{name}s", xlabel="Row", ylabel=name, ylim=(0, 1.1 * max(weights.max(), 1)))
-    axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True))
+    top = 1.1 * max(weights.max(), 1)
+    _points(axes, values["row"], weights, (values["row"].min(), values["row"].max(), 0, top))
+    axes.set(title=f"{name}s", xlabel="Row", ylabel=name, ylim=(0, top))
+    axes.xaxis.set_major_locator(MaxNLocator(4, integer=True))
+    _name_rows(axes, values["row"], weights, values["row"], -weights)
 
 
 PANELS: dict[str, Callable[["Axes", _Values], None]] = {
@@ -81,8 +135,20 @@ def diagnostic_figure(
     used = np.asarray(values["used"]) > 0
     values = values | {"row": np.arange(len(used)) if rows is None else rows}
     shown = {name: np.asarray(array)[used] for name, array in values.items()}
-    figure = pyplot.figure(figsize=(4 * len(panels), 3.8), layout="constrained")
+    width = 5 if used.sum() > _MOST_POINTS else 4  # with room for a colour bar
+    figure = pyplot.figure(figsize=(width * len(panels), 3.8), layout="constrained")
     for axes, panel in zip(figure.subplots(1, len(panels), squeeze=False)[0], panels, strict=True):
         PANELS[panel](axes, shown)
-    figure.suptitle(printable(title), parse_math=False, usetex=False)
+    _entitle(figure, printable(title))
     return figure
+
+
+def _entitle(figure: "Figure", title: str) -> None:
+    """With as many lines as it needs to stay inside the figure, up to a few."""
+    text = figure.suptitle("", fontsize=_TITLE_SIZE, parse_math=False, usetex=False)
+    for width in range(15 * int(figure.get_figwidth()), 10, -4):
+        lines = textwrap.wrap(title, width, max_lines=_TITLE_LINES, placeholder=" …")
+        text.set_text("\n".join(lines))
+        if text.get_window_extent().width < 0.96 * figure.bbox.width:
+            break
+    figure.set_figheight(figure.get_figheight() + 0.2 * (len(lines) - 1))

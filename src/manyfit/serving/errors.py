@@ -10,7 +10,7 @@ from manyfit.batch.layout import engine_settings
 from manyfit.estimators.clustered import clustered
 from manyfit.estimators.cr2 import ContrastMoments
 from manyfit.estimators.equations import Covariance
-from manyfit.estimators.fitted import Fitted
+from manyfit.estimators.fitted import Fitted, reducible
 from manyfit.inference.covariance import degrees_of_freedom, factored
 from manyfit.numerics import tolerances
 from manyfit.numerics.sums import dot
@@ -119,11 +119,14 @@ class Errors(NamedTuple):
         return se, se * -special.stdtrit(distinct, (1 - level) / 2)[place].reshape(df.shape)
 
 
+@reducible
 def errors_of(fitted: Fitted, cov: str) -> Errors:
     """With a basis in either pass, since both must return the same arrays."""
     coef = fitted.fit.coef
     inner, back = factored(fitted, cov)
     back = jnp.eye(len(coef), dtype=coef.dtype) if back is None else back
+    if fitted.fit.partial is not None:
+        back = jnp.where(fitted.fit.partial.idle[:, None], 0, back)
     if cov != "cr2":
         df = jnp.asarray(degrees_of_freedom(fitted, cov, coef[None]), coef.dtype).reshape(())
         return Errors(Covariance(inner, back), df)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from manyfit.core.checks import check_choice, check_level
+from manyfit.core.estimability import Estimability
 from manyfit.core.habits import refusing_habits
 from manyfit.core.limits import check_memory
 from manyfit.core.types import Floats
@@ -25,7 +26,12 @@ class Predicting:
 
     @property
     def _solution(self) -> np.ndarray:
-        """The coefficients, with a row per data set."""
+        """The coefficients, with a row per data set. For a partial fit, any one solution."""
+        raise NotImplementedError
+
+    @property
+    def _rules(self) -> dict[int, Estimability]:
+        """What each partial fit determines, by its position."""
         raise NotImplementedError
 
     @property
@@ -76,9 +82,13 @@ class Predicting:
             for sets, part in _blocks(len(coef), rows):
                 x, shift = rows.block(sets, part)
                 eta = times(x, coef[sets]) + shift
+                if (limits := self._limits(rows, x, sets, part)) is not None:
+                    eta += limits
                 parts = [eta] if means is None else means(mean_of, sets, eta)
                 if errors is not None and level is not None:
                     se, reach = errors.at(sets, x, level)
+                    if limits is not None:
+                        se, reach = np.where(limits == 0, (se, reach), np.nan)
                     if means is None:
                         parts += [eta - reach, eta + reach, se]
                     else:
@@ -86,6 +96,21 @@ class Predicting:
                 for whole, block in zip(found, parts, strict=True):
                     whole[sets, part] = block
         return [self._delivered(whole) for whole in found]
+
+    def _limits(self, rows: Rows, x: Any, sets: slice, part: slice) -> np.ndarray | None:
+        """0 where a linear predictor is estimable, the infinity that it tends to, or else NaN."""
+        if rows.aside is not None:
+            return np.array([0, np.inf, -np.inf])[rows.aside[sets, part]]
+        if not self._rules:
+            return None
+        positions, found = range(len(self._solution))[sets], dict[int, np.ndarray]()
+        limits = np.zeros((len(positions), x.shape[-2]))
+        for k, rule in enumerate(map(self._rules.get, positions)):
+            if rule is not None:  # the data sets of one design often share one
+                if x.ndim == 3 or id(rule) not in found:
+                    found[id(rule)] = rule.limits(x[k] if x.ndim == 3 else x)
+                limits[k] = found[id(rule)]
+        return limits
 
 
 def _blocks(count: int, rows: Rows) -> Iterator[tuple[slice, slice]]:

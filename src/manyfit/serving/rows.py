@@ -15,6 +15,7 @@ class Rows(NamedTuple):
 
     x: Any  # an array of any real type, or a CSR array
     offset: Any
+    aside: Any = None  # at the data of partial fits: the signs of the rows that were set aside
 
     @property
     def dense(self) -> bool:
