@@ -220,7 +220,7 @@ class Classifier(ClassifierMixin, _Adapter):
                 FitWarning,
                 stacklevel=2,
             )
-            result = self._attempt(Firth("binomial", model.link), x, successes, weights)
+            result = self._attempt(Firth("binomial", model.link.name), x, successes, weights)
         self.coef_, self.intercept_ = self._keep(result)
         self.classes_ = classes
         return self

@@ -11,7 +11,7 @@ from manyfit.batch.host import HostFunction
 from manyfit.core.data import Fit
 from manyfit.core.each import attached, detached
 from manyfit.core.value import cast
-from manyfit.families.links import Link
+from manyfit.families.links import LINKS, Link
 from manyfit.inference.prediction import MeanFunction
 
 _BUILT_IN: dict[Any, HostFunction] = {}  # tracing takes longer than a small fit
@@ -56,5 +56,15 @@ class Means:
             _BUILT_IN[key] = HostFunction(call, *arguments)
         return _BUILT_IN[key]
 
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_traced": {}}  # a trace cannot be pickled
+    def __getstate__(self) -> tuple[Any, ...]:
+        """Neither a trace nor the functions of our links can be pickled."""
+        function, source = self.function, self.function.source
+        if isinstance(source, Link) and source in LINKS.values():
+            function = function.replace(source=source.name)
+        return function, self.fit, self._unchanged
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        function, *rest = state
+        if isinstance(function.source, str):
+            function = function.replace(source=LINKS[function.source])
+        Means.__init__(self, function, *rest)
