@@ -22,6 +22,10 @@ MODELS = {
     "gaussian": (mf.OLS(), "amount ~ x * g"),
     "gamma_identity": (mf.IWLS("gamma", "identity"), "amount ~ x * g"),
     "theta": (mf.IWLS("negative_binomial"), "count ~ x * g"),
+    "zeros": (mf.IWLS("poisson"), "zeros ~ x * g"),
+    "zeros_other": (mf.IWLS("poisson"), "zeros ~ nested + x * g"),
+    "aliased": (mf.OLS(), "amount ~ nested + x * g"),
+    "theta_zeros": (mf.IWLS("negative_binomial"), "zeros ~ x * g"),
 }
 G = ["g", "x:g"]
 DUMMIES = pd.get_dummies(FRAME.g).to_numpy(float)
@@ -69,6 +73,38 @@ def test_a_batch_is_analysed_in_the_order_given_and_a_failure_spares_the_rest():
     assert_allclose(table.p_value[:4], table_of("poisson")[:, -1], rtol=1e-5)
     assert table.p_value[4:8].isna().all() and table.p_value[9:].notna().all()
     assert list(batch.anova().term[:6]) == ["NULL", "x1", "x2", "x3", "x4", "x5"]
+
+
+@pytest.mark.parametrize("name", ["zeros", "zeros_other", "aliased"])
+def test_partial_fits_have_the_tests_that_r_reaches_in_the_limit(name):
+    fit = fitted(name)
+    assert fit.partial
+    columns = ["df", "deviance", "df_resid", "deviance_resid", "p_value"]
+    assert_allclose(fit.anova()[columns], table_of(name), rtol=1e-5, atol=1e-7)
+    for test, key in (fit.lr_test(G), "fall"), (fit.score_test(G), "score"):
+        scale = test.df * R[name]["dispersion"] if name == "aliased" else 1
+        assert_allclose(test.statistic * scale, R[name][key], rtol=1e-5)
+
+
+def test_theta_is_estimated_again_for_a_group_of_zeros():
+    assert_allclose(
+        fitted("theta_zeros").lr_test(G).statistic, R["theta_zeros"]["ratio"], rtol=1e-5
+    )
+
+
+def test_a_gene_that_is_zero_in_one_group_or_in_all_has_its_test():
+    y = np.stack([FRAME["count"], FRAME.zeros, 0 * FRAME.zeros])
+    test = mf.fit(mf.IWLS("poisson"), np.stack([X] * 3), y).lr_test([2, 3, 4, 5])
+    assert_allclose(test.statistic, [R["poisson"]["fall"], R["zeros"]["fall"], 0], rtol=1e-6)
+    assert list(test.df) == [4, 4, 4] and test.p_value[2] == 1
+
+
+def test_a_partial_summary_shows_what_is_determined_and_names_the_rest():
+    fit = fitted("zeros")
+    text, shown = str(fit.summary()), fit.summary().statistics
+    assert f"{fit.coef[1]:.4f}"[:-1] in text and "NO_FINITE_MLE" in text
+    assert ["g[T.c]", "nan"] in [line.split() for line in text.splitlines()]
+    assert_allclose([shown["lr"], shown["df_model"]], [R["zeros"]["null_fall"], 5], rtol=1e-6)
 
 
 def test_the_pure_tests_agree_with_r_under_jit():

@@ -11,6 +11,7 @@ from manyfit.inference.hypotheses import mask_of, whole_terms
 from manyfit.inference.nested import Gain, deviance_gain, is_classical, score_gain
 from manyfit.inference.wald import Test
 from manyfit.report.coefficients import f_tail, tidy_frame
+from manyfit.serving.rows import as_design
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -52,17 +53,25 @@ class Nested(Indexing):
         test = self._test(Gain(fall.T, df.T))
         columns = {"df": df, "deviance": fall}
         if is_classical(self.estimator):  # a penalised objective is no deviance
-            columns["df_resid"] = np.asarray(self.df_resid)[..., None] + spared
+            columns["df_resid"] = self._df_of_all_rows()[..., None] + spared
             columns["deviance_resid"] = np.asarray(self.deviance)[..., None] + excess
         columns |= {"statistic": test.statistic.T, "p_value": test.p_value.T}
         return tidy_frame(["NULL", *steps], columns, self.status)
+
+    def _df_of_all_rows(self) -> np.ndarray:
+        """The residual degrees of freedom with any rows set aside counted in, as R counts them."""
+        df, partial = np.asarray(self.df_resid), self._fit.partial
+        if partial is None:
+            return df
+        aside, kept = np.sum(partial.aside != 0, axis=1), np.sum(~partial.idle, axis=1)
+        return df + self._shown(np.asarray(aside + kept - partial.rank))
 
     def _steps(self, terms: Sequence[Terms] | None) -> dict[str, np.ndarray]:
         """The columns that each row of an analysis of deviance adds."""
         names = self.labels.terms
         if terms is None:
             constant = self._constant_column()
-            steps = {k: mask for k, mask in whole_terms(names).items() if (mask & ~constant).any()}
+            steps = {k: mask for k, mask in self._whole_terms().items() if (mask & ~constant).any()}
         else:
             listed = [terms] if isinstance(terms, str | int) else terms
             masks = [mask_of(step, names) for step in listed]
@@ -73,14 +82,31 @@ class Nested(Indexing):
             raise ValueError("anova needs a term besides the intercept.")
         return steps
 
+    def _whole_terms(self) -> dict[str, np.ndarray]:
+        """A formula's terms. The columns of an array go together as their names suggest."""
+        encoder: Any = self.labels.encode
+        if encoder is None:
+            return whole_terms(self.labels.terms)
+        return {
+            ":".join(encoder.variables[i].expression.text for i in term): np.array(
+                [column.term == term for column in encoder.columns]
+            )
+            for term in encoder.products
+        }
+
     def _constant_column(self) -> np.ndarray:
         """Marks the intercept, as the first data set that has a fit shows it."""
         if self.labels.formula is not None:
             return np.array([name == "Intercept" for name in self.labels.terms])
-        data = (self if self._alone else self[int(np.argmax(self.ok))])._data.unchecked
-        x = np.asarray(data.x)
-        x = x if data.weights is None else x[np.asarray(data.weights) > 0]
-        constant = (x == x[:1]).all(axis=0) & x.any(axis=0)
+        data = (
+            self if self._alone else self[int(np.argmax(self.ok | self.partial))]
+        )._data.unchecked
+        x = as_design("X", data.x)
+        x = x if data.weights is None else x[np.flatnonzero(np.asarray(data.weights))]
+        low, high = (
+            np.ravel(e if isinstance(e, np.ndarray) else e.toarray()) for e in (x.min(0), x.max(0))
+        )
+        constant = (low == high) & (low != 0)
         return constant & (np.cumsum(constant) == 1)
 
     def _held(self, terms: Terms | None) -> np.ndarray | None:
@@ -99,8 +125,6 @@ class Nested(Indexing):
 
 
 def gain_test(gain: Gain, dispersion: Any, df_resid: Any) -> Test:
-    """Terms that add nothing to the design have no test."""
-    gain = gain._replace(amount=np.where(gain.df > 0, gain.amount, np.nan))
     with np.errstate(divide="ignore", invalid="ignore"):
         return gain.test(dispersion, df_resid, f_tail)
 

@@ -72,7 +72,8 @@ class Summaries(Inference):
             p_value = f_tail(wald, df, np.inf if known else found.get("df_f", self.df_resid))
             name = "wald" if known else "f"
             found |= {name: wald * df if known else wald, f"{name}_p_value": p_value}
-        return {name: float(value) for name, value in found.items() if np.ndim(value) == 0}
+        measures = {name: float(value) for name, value in found.items() if np.ndim(value) == 0}
+        return {k: v for k, v in measures.items() if not (self.partial and np.isnan(v))}
 
     def _overall_ratio(self, found: dict[str, Any], cov: str) -> Test | None:
         """The likelihood-ratio test of all the slopes, where the errors rest on the likelihood."""

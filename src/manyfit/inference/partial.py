@@ -142,7 +142,8 @@ def _overview(fitted: ReducedFitted, cov: str | None = None) -> dict[str, Any]:
     found |= {"nobs": fitted.whole.rows.count, "se": _RULES[standard_errors](fitted, cov=cov)}
     with suppress(Unavailable):
         if "f" in found:
-            found["f"], found["df_model"], _ = _overall(fitted, cov)
+            found["f"], _, _ = _overall(fitted, cov)
+            found["df_model"] = fitted.rank - fitted.on_all_rows.intercept[0]
     for name, measure in MEASURES.items():
         if name in found and has_rule(measure):
             found[name] = _RULES.get(measure, measure)(fitted)

@@ -14,7 +14,7 @@ from manyfit.batch.arrays import as_numbers
 from manyfit.core.checks import Unavailable, check_level
 from manyfit.core.padding import paddable
 from manyfit.core.types import Floats
-from manyfit.estimators.fitted import Fitted
+from manyfit.estimators.fitted import Fitted, reducible
 from manyfit.inference.covariance import covariance
 from manyfit.inference.hypotheses import restrictions
 from manyfit.inference.multiplicity import Adjustment
@@ -148,13 +148,17 @@ def _mean_responses(result: Nested) -> np.ndarray:
 
 
 @paddable
+@reducible
 def _unscaled_errors(fitted: Fitted) -> Array:
     fitted.dispersion = jnp.ones_like(fitted.dispersion)
-    return jnp.sqrt(jnp.diagonal(covariance(fitted)))
+    estimable = fitted.estimable(jnp.eye(len(fitted.fit.coef)))
+    return jnp.where(estimable, jnp.sqrt(jnp.diagonal(covariance(fitted))), jnp.nan)
 
 
 @paddable
+@reducible
 def _unscaled_form(fitted: Fitted, matrix: Array, value: Array) -> Array:
-    fitted.dispersion = jnp.ones_like(fitted.dispersion)
-    statistic, df, _ = wald_statistic(fitted, matrix, value)
-    return fitted.checked(statistic * df)
+    fitted.dispersion, idle = jnp.ones_like(fitted.dispersion), fitted.work.idle
+    counted = matrix if idle is None else jnp.where(idle[None], 0, matrix)
+    statistic, df, _ = wald_statistic(fitted, counted, value)
+    return fitted.checked(jnp.where(fitted.estimable(matrix).all(), statistic * df, jnp.nan))

@@ -19,7 +19,8 @@ def with_theta(likelihood: Likelihood, log_theta: Array) -> Likelihood:
 def log_likelihood(likelihood: Likelihood, eta: Array) -> Array:
     """Of counts, with the part that depends on theta alone, which the deviance leaves out."""
     saturated = likelihood.model.family.saturated_log_mass(likelihood.rows.y)
-    return total(likelihood.rows.weigh(saturated) - likelihood.terms(eta).loss)
+    rows = likelihood.rows
+    return total(rows.mask(rows.weigh(saturated) - likelihood.terms(eta).loss))
 
 
 class ThetaLikelihood(Problem):
