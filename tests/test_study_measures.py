@@ -1,13 +1,16 @@
-import jax.numpy as jnp
+import pickle
+from pathlib import Path
+
 import numpy as np
 import pytest
 from scipy import stats
 from study_cases import write_study
 
 import manyfit as mf
-from manyfit.batch.layout import engine_settings
+from manyfit import extend
+from manyfit.study.measures.medians import RunningMedian
 from manyfit.study.measures.summary import WaldRule, summarise
-from manyfit.study.run.replication import Replicates
+from manyfit.study.run.records import Replicates
 
 R, TERMS = 1000, ["intercept", "x1", "x2"]
 
@@ -56,6 +59,9 @@ def test_measures_agree_with_numpy(results, name, common):
         ("mse", "x1"): mean(e**2),
         ("mse", "slopes"): mean(slopes),
         ("mse", "all"): mean((error**2).sum(axis=1)),
+        ("rmse", "x1"): ((e**2).mean() ** 0.5, mean(e**2)[1] / (2 * (e**2).mean() ** 0.5)),
+        ("mae", "x1"): mean(abs(e)),
+        ("mae", "slopes"): mean(abs(error[:, 1:]).sum(axis=1)),
         ("mean_se", "x1"): mean(s),
         ("model_se", "x1"): (model, (v / (4 * count * model**2)) ** 0.5),
         ("model_se_error", "x1"): (model / spread - 1, model / spread * relative),
@@ -75,6 +81,8 @@ def test_measures_agree_with_numpy(results, name, common):
     assert found.loc[("median_squared_error", "slopes"), "value"] == pytest.approx(
         np.median(slopes), 1e-12
     )
+    for measure, values in ("median_bias", e), ("median", coef[:, 1]):
+        assert found.loc[(measure, "x1"), "value"] == pytest.approx(np.median(values), 1e-12)
     assert found.loc[("coverage", "slopes"), "value"] == pytest.approx(
         (abs(error) <= half)[:, 1:].mean()
     )
@@ -107,7 +115,9 @@ def test_monte_carlo_errors_agree_with_the_spread_over_seeds(study):
             np.array([frame[column] for frame in frames]) for column in ("value", "mcse")
         )
         # The largest of two biases, and a count that is always zero, have no such spread.
-        usable = mcse.any(axis=0) & ~frames[0].eval("term == 'slopes' and measure == 'bias'")
+        usable = mcse.any(axis=0) & ~frames[0].eval(
+            "term == 'slopes' and measure.str.endswith('bias')"
+        )
         ratio = value.std(axis=0, ddof=1)[usable] / mcse.mean(axis=0)[usable]
         assert (abs(np.log(ratio)) < 0.35).all(), frames[0][usable].assign(ratio=ratio)
 
@@ -127,25 +137,94 @@ def test_failures_are_counted_by_cause_and_can_be_replayed(study, results):
     np.testing.assert_allclose(arrays(results, "OLS")[0][number], expected, 1e-10)
 
 
-def test_a_device_reduces_as_numpy_does_and_merging_keeps_small_spreads():
+def record(values, first=0, terms=("intercept", "x1", "k"), **others):
+    """Two estimands, whose truth is zero, and any further quantities."""
+    count, status = values.shape[1], np.isnan(values[0]).astype(np.int8)
+    arrays = values, np.zeros_like(values), np.ones((2, count)), np.full(count, 7.0), status
+    return Replicates(first, terms, *arrays, **others)
+
+
+def test_merging_keeps_small_spreads():
     rng, inference = np.random.default_rng(0), WaldRule(0.9, "greater")
-    noise = rng.normal(size=(2, 3, 400)) * 1e-3
-    status = (rng.random((2, 400)) < 0.1).astype(np.int8)
-    values = np.where(status[:, None] > 0, np.nan, 1e6 + noise)
-
-    def chunk(convert, first, stop):
-        each = (
-            (v, np.zeros((3, 400)), abs(v[:2] - 1e6), np.full(400, 7.0), s)
-            for v, s in zip(values, status, strict=True)
-        )
-        made = (Replicates(0, ("intercept", "x1", "k"), *map(convert, e)) for e in each)
-        return {name: e.between(first, stop) for name, e in zip("ab", made, strict=True)}
-
-    merged = summarise(chunk(np.asarray, 0, 1), inference)
+    noise = np.where(rng.random(400) < 0.1, np.nan, rng.normal(size=(3, 400)) * 1e-3)
+    whole = record(1e6 + noise)
+    merged = summarise({"a": whole.between(0, 1)}, inference)
     for first in range(1, 400, 57):
-        merged += summarise(chunk(np.asarray, first, first + 57), inference)
+        merged += summarise({"a": whole.between(first, first + 57)}, inference)
     count, _, squares = merged.moment(("estimate", "a", "", "x1"))
-    assert squares / count == pytest.approx(noise[0, 1, status[0] == 0].var(), rel=1e-6)
-    with engine_settings():
-        on_device = summarise(chunk(jnp.asarray, 0, 400), inference)
-    np.testing.assert_allclose(on_device.moments, merged.moments, rtol=1e-5)
+    assert squares / count == pytest.approx(np.nanvar(noise[1]), rel=1e-6)
+
+
+@pytest.mark.parametrize("chunk", [7, 60, 300])
+def test_messages_are_few_and_do_not_depend_on_the_chunks(chunk):
+    values = np.where(np.arange(300) % 2, np.nan, np.ones((3, 300)))
+    errors = {i: f"ValueError: {i}" if i % 3 else "KeyError: 'x'" for i in range(1, 300, 2)}
+    whole, rule = record(values, errors=errors, warnings={4: "Slow"}), WaldRule(0.9, "less")
+    parts = [summarise({"a": whole.between(i, i + chunk)}, rule) for i in range(0, 300, chunk)]
+    merged = sum(parts[1:], parts[0])
+    said = [message[2:] for message in merged.said("a", 1)]
+    assert said[:2] == [("ValueError: (other messages)", 59, 81), ("KeyError: 'x'", 3, 50)]
+    assert len(said) == 21
+    assert [message[2:] for message in merged.said("a", 0)] == [("Slow", 4, 1)]
+
+
+@pytest.mark.parametrize("law", ["standard_cauchy", "poisson"])
+def test_a_running_median_is_exact_and_keeps_few_values(law):
+    values, running = getattr(np.random.default_rng(0), law)(size=400_001) * 1.0, RunningMedian()
+    for chunk in np.array_split(values, 300):
+        running.see(np.append(chunk, np.nan))
+        assert len(pickle.dumps(running)) < values.nbytes / 10
+    assert running.result()[::2] == (np.median(values), len(values))
+
+
+class NearTruth(extend.Measure):
+    best = "largest"
+
+    def each(self, replications):
+        return abs(replications.error) < 0.5
+
+
+class SpreadOfEstimates(extend.Measure):
+    def overall(self, replications):
+        return replications.estimate.std(ddof=1)
+
+
+def test_an_added_measure_has_a_monte_carlo_error(study, results):
+    coef = arrays(results, "picky")[0][:, 1]
+    coef = coef[~np.isnan(coef)]
+    found = results.summary(["near_truth", "spread_of_estimates"], "x1")
+    near, spread = found.query("estimator == 'picky'")[["value", "mcse"]].to_numpy()
+    np.testing.assert_allclose(near, mean(abs(coef - 2) < 0.5), 1e-10)
+    delta_method = mean((coef - coef.mean()) ** 2)[1] / (2 * coef.std())
+    assert spread[0] == pytest.approx(coef.std(ddof=1), 1e-12)
+    assert spread[1] == pytest.approx(delta_method, 0.12)  # 400 resamples
+    assert "near truth" in results.table("near_truth:x1")
+
+    asked = ["near_truth", "median_bias", "mae"]
+    unkept = study.run(keep_estimates=False).summary(asked, "x1")
+    np.testing.assert_allclose(unkept["value"], results.summary(asked, "x1")["value"], 1e-10)
+
+
+def test_a_folder_of_release_0_2_gives_the_newer_measures():
+    stored = mf.load_study(Path(__file__).parent / "stored_study_v1")
+    errors = stored.estimates("x1").eval("e = estimate - truth")
+    errors = errors.groupby(["dispersion", "estimator"], sort=False)["e"]
+    expected = errors.agg([lambda e: abs(e).mean(), "median", lambda e: (e**2).mean() ** 0.5])
+    found = stored.summary(["mae", "median_bias", "rmse"], "x1")["value"]
+    np.testing.assert_allclose(found, expected.to_numpy().ravel(), 1e-10)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"table": ["empirical_se:slopes"]}, "table: There is no measure empirical_se:slopes"),
+        ({"table": ["auc"]}, "table: .*test_set"),
+        ({"table": ["mse_ratio:x1:OSL"]}, "Did you mean 'OLS'"),
+        ({"target": {"measure": "median_bias:x1", "mcse": 0.1}}, "target: .*every estimate"),
+        ({"labels": {"dispresion": "Variance"}}, "labels: .*Did you mean 'dispersion'"),
+    ],
+)
+def test_a_mistyped_column_or_label_is_refused_before_the_run(study, tmp_path, change, message):
+    with pytest.raises(ValueError, match=message):
+        study.replace(**change).run(tmp_path / "out")
+    assert not (tmp_path / "out").exists()

@@ -17,6 +17,7 @@ from .api.saved import load_fit as load_fit
 from .api.study import Study as Study
 from .api.study import StudyResults as StudyResults
 from .api.study import load_study as load_study
+from .api.summarise import summarise as summarise
 from .core.data import Data as Data
 from .core.data import Fit as Fit
 from .core.each import each as each

@@ -1,4 +1,4 @@
-"""All that a new estimator or family needs."""
+"""All that a new estimator, family or measure needs."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -30,6 +30,7 @@ from manyfit.solve.loop import Solution
 from manyfit.solve.newton import Newton
 from manyfit.solve.problem import Direction, Further, Local, Point, Problem, Step, Trial
 from manyfit.solve.workspace import Rows, Workspace
+from manyfit.study.measures.custom import Measure, Replications
 
 if TYPE_CHECKING:
     from manyfit.conformance import check_estimator, check_family
@@ -57,11 +58,13 @@ __all__ = [
     "Local",
     "LossMinimiser",
     "Maximum",
+    "Measure",
     "Model",
     "Newton",
     "Objective",
     "Point",
     "Problem",
+    "Replications",
     "Rows",
     "Solution",
     "Status",

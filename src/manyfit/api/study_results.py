@@ -7,27 +7,31 @@ from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
-from manyfit.core.checks import check_choice
-from manyfit.core.status import Status
-from manyfit.report.study_tables import StudyTables
+from manyfit.core.checks import check_choice, check_count
+from manyfit.report.decimals import MOST_PLACES
+from manyfit.report.study_tables import StudyTables, Wording, tidy_table
 from manyfit.report.tables import FORMATS
 from manyfit.study.define.binding import Binder
 from manyfit.study.define.cells import Cell
 from manyfit.study.define.definition import Definition, select
 from manyfit.study.define.settings import mentions
-from manyfit.study.measures.performance import (
-    ALIASES,
+from manyfit.study.measures.columns import (
+    BUILT_IN,
     MEASURES,
     PAIRED,
     Column,
-    Performance,
     parse_column,
 )
+from manyfit.study.measures.custom import ADDED
+from manyfit.study.measures.intervals import WaldRule
+from manyfit.study.measures.labels import Labels, check_labelled, check_labels
+from manyfit.study.measures.messages import CAUSES
+from manyfit.study.measures.moments import Performance
+from manyfit.study.measures.performance import needs_estimates
 from manyfit.study.measures.results import CellResults, Findings
-from manyfit.study.measures.summary import WaldRule
 from manyfit.study.run.jobs import Job, perform
+from manyfit.study.run.records import Replicates
 from manyfit.study.run.replay import Replay, replay
-from manyfit.study.run.replication import Replicates
 from manyfit.study.run.runner import Store
 
 if TYPE_CHECKING:
@@ -38,7 +42,7 @@ if TYPE_CHECKING:
 
 Names = str | Sequence[str] | None
 Where = Mapping[str, Any] | int | None
-_SECOND_PASS = "bias_eliminated_coverage"
+Pair = tuple[float, float] | None
 
 
 def _listed(names: Names) -> list[str] | None:
@@ -106,12 +110,13 @@ class StudyResults:
             )
             yield perform(setup, job, self._inference).estimates
 
-    def _chosen(self, where: Where, need_estimates: bool = False) -> Findings:
-        """Estimates that were not kept are computed again, since the draws never change."""
+    def _chosen(self, where: Where, need: Sequence[Column] | bool = False) -> Findings:
+        """Estimates that were not kept are computed again if needed: the draws never change."""
         cells = [self.cells[i] for i in select([cell.labels for cell in self.cells], where)]
         wanted, results = {cell.id for cell in cells}, []
         for cell, summary, chunks in self.findings.results:
-            if chunks is None and need_estimates:
+            needed = need if isinstance(need, bool) else needs_estimates(need, summary)
+            if chunks is None and needed:
                 chunks = partial(self._recomputed, cell, summary.replications)
             if cell.id in wanted:
                 results.append(CellResults(cell, summary, chunks))
@@ -136,12 +141,18 @@ class StudyResults:
         common: bool = False,
         where: Where = None,
     ) -> "pd.DataFrame":
-        """A row per cell, estimator, term and measure, with its Monte Carlo error."""
+        """A row per cell, estimator, term and measure, with its Monte Carlo error.
+
+        By default it has every built-in measure but ``time``, and any added ones in the table.
+        """
         asked = _listed(measures)
         for measure in asked or ():
-            check_choice("measure", measure, [*MEASURES, *ALIASES])
-        findings = self._chosen(where, _SECOND_PASS in (asked or ()))
-        found = findings.find(findings.columns(asked or MEASURES, _listed(terms)), common)
+            check_choice("measure", measure, [m for m in (*BUILT_IN, *ADDED) if m not in PAIRED])
+        columns = self.findings.columns(asked or self._usual_measures, _listed(terms))
+        findings = self._chosen(where, columns if asked else False)
+        found = list(findings.find(columns, common))
+        if asked == ["time"] and not found:
+            raise findings.lacking(columns)
         rows = ((cell, (name, c.term, c.measure, *measured)) for cell, name, c, measured in found)
         return self._frame(findings, rows, ["estimator", "term", "measure", *Performance._fields])
 
@@ -158,14 +169,39 @@ class StudyResults:
         )
 
     def failures(self) -> "pd.DataFrame":
-        """The number of failed fits by cell, estimator and cause."""
+        """The number and rate of failed fits, by cell, estimator, cause and any message.
+
+        ``replication`` is the first with that message, for ``replay``.
+        """
+
+        def rows() -> Iterator[tuple[Cell, Sequence[Any]]]:
+            for cell, summary, _ in self.findings.results:
+                total = summary.replications
+                for name in cell.estimators:
+                    for code, count in summary.failures(name).items():
+                        said: list[Any] = [
+                            (m.times, m.text, m.first) for m in summary.said(name, code)
+                        ]
+                        if silent := count - sum(times for times, *_ in said):
+                            said.append((silent, "", None))
+                        for times, *rest in said:
+                            yield cell, (name, CAUSES[code], times, total, times / total, *rest)
+
+        names = ["cause", "failures", "replications", "failure_rate", "message", "replication"]
+        frame = self._frame(self.findings, rows(), ["estimator", *names])
+        return frame.astype({"replication": "Int64"})
+
+    def warnings(self) -> "pd.DataFrame":
+        """The same for the warnings that functions in ordinary Python gave."""
         rows = (
-            (cell, (name, Status(code).name, count, summary.replications))
+            (cell, (name, m.times, total, m.times / total, m.text, m.first))
             for cell, summary, _ in self.findings.results
+            for total in [summary.replications]
             for name in cell.estimators
-            for code, count in summary.failures(name).items()
+            for m in summary.said(name, 0)
         )
-        return self._frame(self.findings, rows, ["estimator", "cause", "failures", "replications"])
+        names = ["warnings", "replications", "warning_rate", "message", "replication"]
+        return self._frame(self.findings, rows, ["estimator", *names])
 
     def estimates(self, terms: Names = None, *, where: Where = None) -> "pd.DataFrame":
         """A row per cell, estimator, replication and term."""
@@ -175,7 +211,7 @@ class StudyResults:
 
         findings, frames, asked = self._chosen(where, True), [], _listed(terms)
         findings.columns([], asked)
-        causes = np.array([status.name for status in Status], object)
+        causes = np.array([CAUSES.get(code) for code in range(max(CAUSES) + 1)], object)
         for cell, _, chunks in findings.results:
             levels = {factor: cell.labels.get(factor) for factor in self.findings.factors}
             for chunk in chunks() if chunks else ():
@@ -187,12 +223,48 @@ class StudyResults:
                     frames.append(frame if asked is None else frame[frame["term"].isin(asked)])
         return pd.concat(frames, ignore_index=True).assign(**findings.unfinished)
 
-    def _columns(
-        self, texts: Sequence[str], where: Where, strict: bool = True
-    ) -> tuple[Findings, list[Column]]:
-        columns = [parse_column(text, self.findings.estimators) for text in texts]
-        self.findings.columns([], [c.term for c in columns if c.term and strict])
-        return self._chosen(where, any(c.measure == _SECOND_PASS for c in columns)), columns
+    @cached_property
+    def _own_table(self) -> tuple[list[Column], list[str]]:
+        """The study's columns, and a note of any whose measure this process has not defined."""
+        texts, findings = self._settings["table"], self.findings
+        absent = [text for text in texts if text.partition(":")[0] not in (*BUILT_IN, *ADDED)]
+        columns = [parse_column(text, findings.estimators) for text in texts if text not in absent]
+        note = f"Not shown: {', '.join(absent)}. Import the code that defines it (--import FILE)."
+        return columns or findings.usual_columns(), [note] if absent else []
+
+    @property
+    def _usual_measures(self) -> list[str]:
+        added = (column.measure for column in self._own_table[0] if column.measure in ADDED)
+        return [*MEASURES, *dict.fromkeys(added)]
+
+    def _columns(self, texts: Names, where: Where) -> tuple[Findings, list[Column]]:
+        """Those asked for, or else the study's own."""
+        columns = [parse_column(text, self.findings.estimators) for text in _listed(texts) or ()]
+        self.findings.columns([], [column.term for column in columns if column.term])
+        columns = list(dict.fromkeys(columns or self._own_table[0]))
+        closed = self.findings.closed(columns)
+        return self._chosen(where, closed), columns if len(self.findings.estimands) > 1 else closed
+
+    def _wording(
+        self, title: str | None, labels: Mapping[str, str] | None, digits: int | None = None
+    ) -> Wording:
+        check_count("digits", digits, words=[None], most=MOST_PLACES)
+        if labels is not None:
+            check_labels(labels)
+            cells, findings = (cell.labels for cell in self.cells), self.findings
+            check_labelled(labels, cells, findings.estimators, findings.terms)
+        names = {} if self.findings.coefficients else {"term": "estimand"}
+        names |= {**self._settings.get("labels", {}), **(labels or {})}
+        title = self._settings["title"] if title is None else title
+        return Wording(title, Labels(names), self._settings["notes"], digits)
+
+    def _tables(self, columns: Names, where: Where, common: bool, wording: Wording) -> StudyTables:
+        findings, chosen = self._columns(columns, where)
+        notes = [*wording.notes, *(() if columns else self._own_table[1])]
+        tables = StudyTables(findings, chosen, common, wording._replace(notes=notes))
+        if not tables.columns:
+            raise findings.lacking(chosen)
+        return tables
 
     def table(
         self,
@@ -201,41 +273,76 @@ class StudyResults:
         *,
         common: bool = False,
         where: Where = None,
+        labels: Mapping[str, str] | None = None,
+        title: str | None = None,
+        digits: int | None = None,
     ) -> str:
-        """``columns`` are written "measure:term". CSV is tidy, and by default has every measure."""
+        """``columns`` are written "measure:term", or "measure" for each estimand in turn.
+
+        ``labels`` rename factors, estimators, terms, measures, columns and levels ("n:30").
+        ``digits`` fixes the decimals, which otherwise follow each column's Monte Carlo errors.
+        CSV is tidy and unrounded, keeps the study's names, and by default has every measure.
+        """
         check_choice("format", format, FORMATS)
-        texts = _listed(columns) or self._settings["table"]
-        findings, chosen = self._columns(texts, where, strict=bool(columns))
-        if format == "csv" and not columns:
-            paired = [column for column in chosen if column.baseline]
-            chosen = findings.columns(MEASURES, None) + paired
-        tables = StudyTables(
-            findings, chosen, common, self._settings["title"], self._settings["notes"]
-        )
-        if not tables.columns:
-            raise ValueError(f"No estimator has the measure {' or '.join(texts)}.")
-        return tables.render(format)
+        wording = self._wording(title, labels, digits)
+        if format != "csv":
+            return self._tables(columns, where, common, wording).render(format)
+        findings, chosen = self._columns(columns, where)
+        if not columns:
+            others = [c for c in chosen if c.baseline or c.measure == "time"]
+            chosen = findings.columns(self._usual_measures, None) + others
+        if not (table := tidy_table(findings, chosen, common)).rows:
+            raise findings.lacking(chosen)
+        return table.render("csv")
+
+    def overview(
+        self,
+        columns: Names = None,
+        *,
+        common: bool = False,
+        where: Where = None,
+        labels: Mapping[str, str] | None = None,
+        title: str | None = None,
+        digits: int | None = None,
+    ) -> str:
+        """A compact text: the first column in every cell, then each column across the cells."""
+        return self._tables(columns, where, common, self._wording(title, labels, digits)).overview()
 
     def plot(
         self,
         column: str | None = None,
-        kind: str = "line",
+        kind: str | None = None,
         *,
         x: str | None = None,
         y: str | None = None,
         common: bool = False,
         where: Where = None,
+        labels: Mapping[str, str] | None = None,
+        title: str | None = None,
+        scale: str | None = None,
+        x_scale: str | None = None,
+        limits: Pair = None,
+        free: bool = False,
+        size: Pair = None,
         path: str | Path | None = None,
     ) -> "Figure":
-        """``kind`` is "line", "lollipop", "zip", "heatmap" or "nested"; x and y are factors."""
+        """``kind`` is "line", "lollipop", "zip", "heatmap" or "nested"; x and y are factors.
+
+        ``scale`` is the measure's and ``x_scale`` the factor's: "linear", "log" or "symlog".
+        ``limits`` bound the measure, and ``free`` gives each panel its own range of it. ``size``
+        is in inches. ``labels`` are as in ``table``.
+        """
         from manyfit.report import study_plots
 
-        if column is None:
-            column = self._settings["table"][0]
-            column = "coverage:x1" if "x1" in self.findings.terms and kind == "zip" else column
-        findings, (chosen,) = self._columns([column], where)
+        if column is None and kind == "zip":
+            slope = self.findings.coefficients and "x1" in self.findings.terms
+            column = "coverage:x1" if slope else "coverage"
+        findings, (chosen, *_) = self._columns([column or str(self._own_table[0][0])], where)
         findings = self._chosen(where, True) if kind == "zip" else findings
-        return study_plots.plot(findings, chosen, kind, x, y, common, self._settings["title"], path)
+        layout = study_plots.Layout(kind, x, y, scale, x_scale, limits, free, size)
+        return study_plots.plot(
+            findings, chosen, common, self._wording(title, labels), layout, path
+        )
 
     def replay(self, replication: int, cell: Where = None) -> Replay:
         """One replication's data and fits. ``cell`` is a position, or enough levels to tell."""

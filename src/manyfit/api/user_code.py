@@ -32,12 +32,14 @@ class UserCode:
         return functions[name]
 
     def classes(self, module: str) -> list[Any]:
-        """The estimators, families and scenarios that it defines, which now go by their names."""
+        """The estimators, families, scenarios and measures that it defines, now known by name."""
         from manyfit.scenarios.base import SCENARIOS, Scenario
+        from manyfit.study.measures.custom import ADDED, Measure
 
         types = (item for item in self._names_in(module).values() if isinstance(item, type))
         defined = [cls for cls in types if issubclass(cls, Registered) and not cls.is_built_in()]
         registries: dict[Any, Any] = {Estimator: methods(), Family: FAMILIES, Scenario: SCENARIOS}
+        registries[Measure] = ADDED
         found = []
         for base, registry in registries.items():
             ours = {folded(name) for name, cls in registry.items() if cls.is_built_in()}

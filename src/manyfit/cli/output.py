@@ -22,6 +22,22 @@ def _per_term(table: pd.DataFrame) -> list[str]:
     return [*_PER_TERM, "df"] if "df" in table else _PER_TERM
 
 
+def as_csv(table: pd.DataFrame) -> str:
+    def safe(column: pd.Series) -> Any:
+        if column.dtype.kind in "biuf":
+            return column
+        codes, texts = pd.factorize(column)
+        return pa.array([csv_text(str(text)) for text in texts], pa.string()).take(
+            pa.array(codes, mask=codes < 0)
+        )
+
+    # A table of many groups has millions of cells, too many to format one by one in Python.
+    arrays = [pa.array(safe(column)) for _, column in table.items()]
+    out = io.BytesIO()
+    pyarrow.csv.write_csv(pa.table(arrays, [csv_text(name) for name in table.columns]), out)
+    return out.getvalue().decode()
+
+
 class _Tidy:
     """``table`` has a row per method, group and term."""
 
@@ -34,19 +50,7 @@ class _Tidy:
         self.table.insert(0, "method", methods)
 
     def csv(self) -> str:
-        def safe(column: pd.Series) -> Any:
-            if column.dtype.kind in "biuf":
-                return column
-            codes, texts = pd.factorize(column)
-            return pa.array([csv_text(str(text)) for text in texts]).take(codes)
-
-        # A table of many groups has millions of cells, too many to format one by one in Python.
-        arrays = [pa.array(safe(column)) for _, column in self.table.items()]
-        out = io.BytesIO()
-        pyarrow.csv.write_csv(
-            pa.table(arrays, [csv_text(name) for name in self.table.columns]), out
-        )
-        return out.getvalue().decode()
+        return as_csv(self.table)
 
     def fits(self) -> list[dict[str, Any]]:
         found = []

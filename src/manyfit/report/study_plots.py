@@ -5,26 +5,39 @@ import textwrap
 from collections.abc import Iterator, Sequence
 from numbers import Real
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from matplotlib import rc_context
 from matplotlib.axes import Axes
-from matplotlib.colors import CenteredNorm, LogNorm, Normalize
+from matplotlib.axis import Axis
+from matplotlib.colors import CenteredNorm, LogNorm, Normalize, SymLogNorm
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+from matplotlib.ticker import (
+    AutoLocator,
+    FuncFormatter,
+    LogLocator,
+    NullFormatter,
+    PercentFormatter,
+)
 
 from manyfit.core.checks import check_choice
 from manyfit.core.text import printable
-from manyfit.report.study_tables import heading, ideal
-from manyfit.report.tables import figure
-from manyfit.study.define.definition import name_of
-from manyfit.study.measures.performance import Column
-from manyfit.study.measures.results import CellResults, Finding, Findings
+from manyfit.report.decimals import Decimals
+from manyfit.report.study_tables import Wording
+from manyfit.study.measures.columns import GROUPS, PAIRED, RATES, Column
+from manyfit.study.measures.results import ESTIMAND, CellResults, Finding, Findings
+from manyfit.study.measures.streaming import by_term
 
 KINDS = ("line", "lollipop", "zip", "heatmap", "nested")
+SCALES = ("linear", "log", "symlog")
 # Okabe and Ito's colours, which people with any common colour blindness can tell apart.
 _COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#D55E00", "#56B4E9", "#000000", "#999999")
+_COVERS, _MISSES = _COLOURS[5], _COLOURS[4]
 _MARKERS = "osD^vPX*h"
+_DASHES = ("-", "--", "-.", ":")  # for when the colours come round again
+_REFERENCE: dict[str, Any] = {"color": "0.5", "linewidth": 0.8, "linestyle": "--"}
 _MOST_PANELS = 60
 _MOST_RANKED, _MOST_ZIPPED = 20_000, 500
 
@@ -37,22 +50,73 @@ def _distinct(items: Any) -> list[Any]:
     return list(dict.fromkeys(items))
 
 
+class Layout(NamedTuple):
+    """What ``StudyResults.plot`` lets its caller choose. None leaves the choice to the data."""
+
+    kind: str | None
+    x: str | None
+    y: str | None
+    scale: str | None
+    x_scale: str | None
+    limits: tuple[float, float] | None
+    free: bool
+    size: tuple[float, float] | None
+
+    def check(self) -> None:
+        for name, choices in ("kind", KINDS), ("scale", SCALES), ("x_scale", SCALES):
+            if (given := getattr(self, name)) is not None:
+                check_choice(name, given, choices)
+        if self.limits is not None and not (_is_pair(self.limits) and np.diff(self.limits) > 0):
+            raise ValueError(f"limits must be a low and a high number, not {self.limits!r}.")
+        inches = self.size
+        if inches is not None and not (_is_pair(inches) and 1 <= min(inches) <= max(inches) <= 50):
+            raise ValueError(
+                f"size must be a width and a height of 1 to 50 inches, not {inches!r}."
+            )
+        if self.kind == "zip" and self.scale not in (None, "linear"):
+            raise ValueError("A zip plot has a linear scale. Leave scale out.")
+
+
+def _is_pair(pair: Any) -> bool:
+    return np.shape(pair) == (2,) and all(isinstance(v, Real) and math.isfinite(v) for v in pair)
+
+
 class _Plot:
-    def __init__(self, findings: Findings, column: Column, common: bool) -> None:
+    def __init__(
+        self, findings: Findings, column: Column, common: bool, wording: Wording, layout: Layout
+    ) -> None:
         self.findings, self.column, self.common = findings, column, common
+        self.labels, self.layout = wording.labels, layout
         self.found = list(findings.find([column], common))
         if not self.found:
-            raise ValueError(f"No estimator has the measure {':'.join(filter(None, column))}.")
+            raise findings.lacking([column])
         self.names = _distinct(each.estimator for each in self.found)
-        self.varying = [factor for factor in findings.factors if len(self.levels(factor)) > 1]
-        self.label = _plain(heading(column))
-        self.reference = {"mse_ratio": 1, "mse_difference": 0, "precision_gain": 0}.get(
-            column.measure, ideal(column.measure, findings.inference.level)
-        )
+        self.factors = findings.factors + [ESTIMAND] * column.open
+        self.varying = [factor for factor in self.factors if len(self.levels(factor)) > 1]
+        self.label = _plain(self.labels.heading(column))
+        ideal = column.ideal(findings.inference.level)
+        ideal = float(column.measure == "mse_ratio") if column.measure in PAIRED else ideal
+        self.reference = ideal if ideal is not None and math.isfinite(ideal) else None
         values = np.array([each.measured.value for each in self.found])
         self.values = values = values[np.isfinite(values)]
-        self.log = len(values) > 0 and 0 < 30 * values.min() < values.max()
+        wide = len(values) > 0 and 0 < 30 * values.min() < values.max()
+        wide &= layout.kind != "lollipop" and (layout.limits is None or layout.limits[0] > 0)
+        self.scale = layout.scale or ("log" if wide and self.reference != 0 else "linear")
+        if self.scale == "log" and min([*values, *(layout.limits or ())], default=1) <= 0:
+            raise ValueError(
+                f"A log scale cannot show {column}, which is not always positive, or limits that "
+                'are not. Use "symlog" or "linear".'
+            )
         self.figure = Figure(layout="constrained")
+
+    def named(self, name: str, width: int = 1000) -> str:
+        return _plain(self.labels.name(name), width)
+
+    def ticks(self, factor: str, levels: Sequence[Any]) -> list[str]:
+        return [_plain(self.labels.level(factor, level), 12) for level in levels]
+
+    def titled(self, name: str, facet: str) -> str:
+        return ": ".join(filter(None, [self.labels.name(name), facet]))
 
     def levels(self, factor: str) -> list[Any]:
         levels = _distinct(each.cell.labels.get(factor, "") for each in self.found)
@@ -62,26 +126,37 @@ class _Plot:
         """The factor asked for; or else the one with most levels, a numeric one if there is one."""
         free = [factor for factor in self.varying or self.findings.factors if factor != taken]
         if given is not None:
-            check_choice(argument, given, [f for f in self.findings.factors if f != taken])
+            check_choice(argument, given, [f for f in self.factors if f != taken])
             return given
         if not free:
             raise ValueError(f"The study has no factor to use as {argument}. Try a lollipop plot.")
-        return max(free, key=lambda f: (isinstance(self.levels(f)[0], Real), len(self.levels(f))))
+
+        def merit(factor: str) -> tuple[int, ...]:
+            levels = self.levels(factor)
+            return factor != ESTIMAND, isinstance(levels[0], Real), len(levels)
+
+        return max(free, key=merit)
 
     def style(self, name: str) -> dict[str, Any]:
         i = self.findings.estimators.index(name)
         return {"color": _COLOURS[i % len(_COLOURS)], "marker": _MARKERS[i % len(_MARKERS)]}
 
-    def facets(self, *used: str) -> dict[str, list[Finding]]:
-        facets: dict[str, list[Finding]] = {}
+    def dashes(self, name: str) -> str:
+        return _DASHES[self.findings.estimators.index(name) // len(_COLOURS) % len(_DASHES)]
+
+    def facets(self, *used: str) -> list[tuple[str, list[Finding]]]:
+        """A title and the findings for each combination of the factors that are on no axis."""
+        facets: dict[tuple[Any, ...], list[Finding]] = {}
         for each in self.found:
             labels = {
                 f: v for f, v in each.cell.labels.items() if f in self.varying and f not in used
             }
-            facets.setdefault(name_of(labels), []).append(each)
-        return facets
+            facets.setdefault(tuple(labels.items()), []).append(each)
+        return [(self.labels.cell(dict(levels)), found) for levels, found in facets.items()]
 
-    def panels(self, titles: Sequence[str], across: int = 0, height: float = 3) -> list[Axes]:
+    def panels(
+        self, titles: Sequence[str], measure_on: str = "", across: int = 0, height: float = 3
+    ) -> list[Axes]:
         count = len(titles)
         if count > _MOST_PANELS:
             raise ValueError(
@@ -91,7 +166,8 @@ class _Plot:
         across = across or (count if count <= 4 else math.ceil(math.sqrt(count)))
         down = -(-count // across)
         self.figure.set_size_inches(max(2.9 * across + 1.5, 6.4), max(height * down + 0.8, 3.6))
-        grid = self.figure.subplots(down, across, sharex=True, sharey=True, squeeze=False).ravel()
+        shared: Any = {f"share{a}": not (self.layout.free and a == measure_on) for a in "xy"}
+        grid = self.figure.subplots(down, across, squeeze=False, **shared).ravel()
         for i, axes in enumerate(grid):
             if i >= count:
                 axes.remove()
@@ -101,50 +177,96 @@ class _Plot:
                 axes.spines[["top", "right"]].set_visible(False)
         return list(grid[:count])
 
-    def finish_measure_axes(self, panels: list[Axes]) -> None:
-        for axes in panels:
-            axes.set_yscale("log" if self.log else "linear")
-            axes.grid(axis="y", color="0.92")
-            axes.set_axisbelow(True)
-            if self.reference is not None and not (self.log and self.reference == 0):
-                axes.axhline(self.reference, color="0.5", linewidth=0.8, linestyle="--", zorder=1)
-        handles = [Line2D([], [], **self.style(name)) for name in self.names]
-        self.figure.legend(
-            handles, map(_plain, self.names), loc="outside right center", frameon=False
-        )
+    def scale_measure(self, axes: Axes, on: str) -> None:
+        axis: Axis = axes.xaxis if on == "x" else axes.yaxis
+        options = {"linthresh": self.linear_within} if self.scale == "symlog" else {}
+        (axes.set_xscale if on == "x" else axes.set_yscale)(self.scale, **options)
+        if self.scale == "log" and len(self.values) and np.ptp(np.log10(self.values)) < 4:
+            close = np.ptp(np.log10(self.values)) < 0.7
+            axis.set_major_locator(AutoLocator() if close else LogLocator(subs=(1, 2, 5)))
+            axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+            axis.set_minor_formatter(NullFormatter())
+        if self.column.measure in RATES:
+            axis.set_major_formatter(PercentFormatter(1))
+        if self.shows_reference:
+            (axes.axvline if on == "x" else axes.axhline)(self.reference, zorder=1, **_REFERENCE)
+        if self.layout.limits:
+            (axes.set_xlim if on == "x" else axes.set_ylim)(self.layout.limits)
+        axis.grid(color="0.92")
+        axes.set_axisbelow(True)
+
+    @property
+    def linear_within(self) -> float:
+        """Where a symmetric log scale turns linear: the power of ten under the typical value."""
+        sizes = abs(self.values[self.values != 0])
+        return 10.0 ** math.floor(math.log10(np.median(sizes))) if len(sizes) else 1.0
+
+    @property
+    def shows_reference(self) -> bool:
+        return self.reference is not None and (self.scale != "log" or self.reference > 0)
+
+    def reference_key(self) -> list[Line2D]:
+        if not self.shows_reference:
+            return []
+        nominal = "coverage" in self.column.measure or self.column.measure == "size"
+        meaning = self.named(self.column.baseline, 24) or ("nominal" if nominal else "ideal")
+        return [Line2D([], [], label=f"{meaning}: {self.reference:.10g}", **_REFERENCE)]
+
+    def legend(self, keys: list[Line2D], below: bool = False) -> None:
+        place: Any = "outside lower center" if below else "outside right center"
+        labels = [key.get_label() for key in keys]  # or one that starts with _ would be hidden
+        self.figure.legend(keys, labels, loc=place, ncols=len(keys) if below else 1, frameon=False)
+
+    def label_below(self, panels: list[Axes], text: str) -> None:
+        """Under each column of panels, which leaves the foot of the figure to the legend."""
+        across = panels[0].get_gridspec().ncols  # type: ignore[union-attr]
+        for axes in panels[-across:]:
+            axes.set_xlabel(textwrap.fill(text, 70 if across == 1 else 36))
 
     def line(self, x: str) -> None:
         levels, facets = self.levels(x), self.facets(x)
         numeric = all(isinstance(level, Real) for level in levels)
         place = {level: level if numeric else i for i, level in enumerate(levels)}
-        panels = self.panels(list(facets))
-        for axes, found in zip(panels, facets.values(), strict=True):
+        scale = self.layout.x_scale or (
+            "log" if numeric and 0 < 15 * levels[0] < levels[-1] else "linear"
+        )
+        if scale != "linear" and not (numeric and (scale == "symlog" or levels[0] > 0)):
+            raise ValueError(f"The levels of {x} do not fit a {scale} scale: {levels}.")
+        panels = self.panels([title for title, _ in facets], "y")
+        for axes, (_, found) in zip(panels, facets, strict=True):
             for i, name in enumerate(self.names):
                 own = (each for each in found if each.estimator == name)
                 points = sorted((place[e.cell.labels.get(x, "")], *e.measured[:2]) for e in own)
                 at, value, error = np.array(points, float).reshape(-1, 3).T
                 if not numeric:
                     at += 0.6 * ((i + 0.5) / len(self.names) - 0.5)
-                line = "-" if numeric else "none"
+                line = self.dashes(name) if numeric else "none"
                 axes.errorbar(
                     at, value, 1.96 * error, markersize=4, linestyle=line, **self.style(name)
                 )
-            if numeric and 0 < 15 * levels[0] < levels[-1]:
-                axes.set_xscale("log")
+            axes.set_xscale(scale)
+            self.scale_measure(axes, "y")
             if len(levels) <= 8 or not numeric:
-                labels = [_plain(level, 12) for level in levels]
+                labels = self.ticks(x, levels)
                 axes.set_xticks(list(place.values()), labels)
                 if len(panels) > 1 and len(labels) * max(map(len, labels)) > 32:  # they would touch
                     axes.tick_params("x", labelrotation=30)
                 axes.set_xticks([], minor=True)
-        self.finish_measure_axes(panels)
-        self.figure.supxlabel(_plain(x), fontsize=10)
+        keys = [
+            Line2D([], [], ls=self.dashes(n), label=self.named(n, 24), **self.style(n))
+            for n in self.names
+        ]
+        self.legend(keys + self.reference_key())
+        self.label_below(panels, self.named(x))
         self.figure.supylabel(self.label, fontsize=10)
 
     def lollipop(self) -> None:
-        facets, start = self.facets(), self.reference or 0
-        panels = self.panels(list(facets), height=0.8 + 0.25 * len(self.names))
-        for axes, found in zip(panels, facets.values(), strict=True):
+        facets = self.facets()
+        start = self.reference or (
+            self.values.min(initial=np.inf) / 2 if self.scale == "log" else 0
+        )
+        panels = self.panels([t for t, _ in facets], "x", height=0.8 + 0.25 * len(self.names))
+        for axes, (_, found) in zip(panels, facets, strict=True):
             for each in found:
                 row, (value, error, _) = self.names.index(each.estimator), each.measured
                 style = self.style(each.estimator)
@@ -154,42 +276,51 @@ class _Plot:
                     axes.plot(
                         value + sign * 1.96 * error, row, marker=bracket, color=style["color"]
                     )
-            axes.axvline(start, color="0.5", linewidth=0.8, linestyle="--")
-            axes.set_yticks(range(len(self.names)), map(_plain, self.names))
+            self.scale_measure(axes, "x")
+            axes.set_yticks(range(len(self.names)), map(self.named, self.names))
             axes.set_ylim(len(self.names) - 0.5, -0.5)
-        self.figure.supxlabel(self.label, fontsize=10)
+        brackets = Line2D(
+            [], [], c="0.3", ls="none", marker=r"$(\quad)$", ms=18, label="95% Monte Carlo interval"
+        )
+        self.legend([brackets, *self.reference_key()], below=True)
+        self.label_below(panels, self.label)
+
+    def colour_scale(self) -> tuple[Normalize, str]:
+        low, high = self.layout.limits or (None, None)
+        if self.scale == "log":
+            return LogNorm(low, high), "viridis"
+        if self.scale == "symlog":
+            return SymLogNorm(self.linear_within, vmin=low, vmax=high), "viridis"
+        if self.reference is None or self.column.measure == "power" or self.layout.limits:
+            return Normalize(low, high), "viridis"
+        return CenteredNorm(self.reference), "RdBu_r"
 
     def heatmap(self, x: str, y: str) -> None:
-        across, up, maps = self.levels(x), self.levels(y), {}
-        for title, found in self.facets(x, y).items():
+        across, up, titles, grids = self.levels(x), self.levels(y), [], []
+        for title, found in self.facets(x, y):
             for name in self.names:
-                maps[": ".join(filter(None, [name, title]))] = grid = np.full(
-                    (len(up), len(across)), np.nan
-                )
+                titles.append(self.titled(name, title))
+                grids.append(grid := np.full((len(up), len(across)), np.nan))
                 for cell, _, _, measured in (each for each in found if each.estimator == name):
                     at = up.index(cell.labels.get(y, "")), across.index(cell.labels.get(x, ""))
                     grid[at] = measured.value
-        centred = self.reference is not None and self.column.measure != "power"
-        norm = (
-            CenteredNorm(self.reference or 0) if centred else (LogNorm if self.log else Normalize)()
-        )
-        norm.autoscale(self.values)
-        panels = self.panels(list(maps), across=min(len(self.names), 6) * (len(self.names) > 1))
-        for axes, grid in zip(panels, maps.values(), strict=True):
-            colours = "RdBu_r" if centred else "viridis"
+        norm, colours = self.colour_scale()
+        norm.autoscale_None(self.values)
+        decimals = Decimals(self.column.measure, [each.measured for each in self.found], None)
+        panels = self.panels(titles, across=min(len(self.names), 6) * (len(self.names) > 1))
+        for axes, grid in zip(panels, grids, strict=True):
             image = axes.imshow(grid, norm=norm, cmap=colours, origin="lower", aspect="auto")
-            for axis, levels in (axes.xaxis, across), (axes.yaxis, up):
-                ticks = range(0, len(levels), -(-len(levels) // 8))
-                axis.set_ticks(ticks, [_plain(levels[i], 12) for i in ticks])
+            for axis, factor, levels in (axes.xaxis, x, across), (axes.yaxis, y, up):
+                step = -(-len(levels) // 8)
+                axis.set_ticks(range(0, len(levels), step), self.ticks(factor, levels[::step]))
             for i, j in np.argwhere(np.isfinite(grid)) if max(grid.shape) <= 6 else ():
                 dark = np.dot(image.to_rgba(grid[i, j])[:3], [0.3, 0.59, 0.11]) < 0.5
-                colour = "white" if dark else "black"
-                axes.text(
-                    j, i, figure(grid[i, j], 3), ha="center", va="center", size=7, color=colour
-                )
-        self.figure.colorbar(image, ax=panels, label=self.label, shrink=0.8)
-        self.figure.supxlabel(_plain(x), fontsize=10)
-        self.figure.supylabel(_plain(y), fontsize=10)
+                colour, text = "white" if dark else "black", decimals.value(grid[i, j])
+                axes.text(j, i, text, ha="center", va="center", size=7, color=colour)
+        percent = PercentFormatter(1) if self.column.measure in RATES else None
+        self.figure.colorbar(image, ax=panels, label=self.label, shrink=0.8, format=percent)
+        self.label_below(panels, self.named(x))
+        self.figure.supylabel(self.named(y), fontsize=10)
 
     def nested(self) -> None:
         """Rücker and Schwarzer's (2014) nested loop plot: every cell in turn, above its levels."""
@@ -205,93 +336,121 @@ class _Plot:
         order = {ranks: i for i, ranks in enumerate(sorted(set(map(rank, self.found))))}
         self.figure.set_size_inches(10, 4 + 0.5 * len(factors))
         top, bottom = self.figure.subplots(2, sharex=True, height_ratios=[4, 0.5 * len(factors)])
+        keys = []
         for name in self.names:
             values = np.full(len(order), np.nan)
             for each in (each for each in self.found if each.estimator == name):
                 values[order[rank(each)]] = each.measured.value
-            top.stairs(values, baseline=None, color=self.style(name)["color"], linewidth=1.4)
+            style = {"color": self.style(name)["color"], "linestyle": self.dashes(name)}
+            top.stairs(values, baseline=None, linewidth=1.4, **style)
+            keys.append(Line2D([], [], label=self.named(name, 24), **style))
         for i, (factor, own) in enumerate(zip(factors, levels, strict=True)):
             steps = [-i + 0.45 * ranks[i] / max(len(own) - 1, 1) for ranks in order]
             bottom.stairs(steps, baseline=None, color="0.4")
-            listed = textwrap.shorten(f"{factor}: {'; '.join(map(str, own))}", 130)
+            shown = "; ".join(self.labels.level(factor, level) for level in own)
+            listed = textwrap.shorten(f"{self.labels.name(factor)}: {shown}", 130)
             bottom.text(0, -i + 0.52, _plain(listed), size=8)
         bottom.set_ylim(0.9 - len(factors), 0.9)
         bottom.set_axis_off()
         top.set_ylabel(self.label)
         top.spines[["top", "right"]].set_visible(False)
         top.tick_params(bottom=False)
-        self.finish_measure_axes([top])
+        self.scale_measure(top, "y")
+        self.legend(keys + self.reference_key())
 
-    def _intervals(self, result: CellResults) -> Iterator[tuple[Any, ...]]:
-        """Each estimator's errors and half-widths over the first replications."""
+    def _intervals(self, result: CellResults, term: str) -> Iterator[tuple[Any, ...]]:
+        """Each estimator's lower and upper bounds, less the truth, over the first replications."""
         parts: dict[str, list[np.ndarray]] = {}
+        seen = 0
         for chunk in result.chunks() if result.chunks else ():
-            lost = np.any([each.status for each in chunk.values()], axis=0) & self.common
-            for name, each in chunk.items():
-                if self.column.term in (coefs := each.terms[: len(each.se)]):
-                    j = coefs.index(self.column.term)
-                    half = (self.findings.inference.critical(each.df) * each.se)[j]
-                    pair = np.array([each.estimate[j] - each.truth[j], half])
-                    parts.setdefault(name, []).append(
-                        pair[:, np.isfinite(pair).all(axis=0) & ~lost]
-                    )
-            if each.stop >= _MOST_RANKED:
+            for name, own in by_term(chunk, self.findings.inference, self.common):
+                if term in result.summary.estimands[name]:
+                    j = chunk[name].terms.index(term)
+                    pair = np.array([own.lower[j], own.upper[j]]) - own.truth[j]
+                    parts.setdefault(name, []).append(pair[:, ~np.isnan(pair).any(axis=0)])
+            if (seen := seen + len(chunk[name].status)) >= _MOST_RANKED:
                 break
         return ((name, *np.hstack(pairs)) for name, pairs in parts.items())
 
     def zip(self) -> None:
         """Morris, White and Crowther's plot: intervals ranked by their distance from the truth."""
-        if self.column.measure != "coverage" or self.column.term in ("all", "slopes"):
-            raise ValueError("A zip plot shows one coefficient's intervals: use coverage:x1, say.")
-        facets, reach = self.facets(), []
-        titles = [": ".join(filter(None, [name, title])) for title in facets for name in self.names]
-        panels = iter(
-            self.panels(titles, across=len(self.names) * (len(self.names) > 1), height=2.2)
-        )
-        for found in facets.values():
-            result = next(r for r in self.findings.results if r.cell.id == found[0].cell.id)
-            own = {name: next(panels) for name in self.names}
-            for name, error, half in self._intervals(result):
-                if name not in own or not len(error):
-                    continue
-                ranked = np.argsort(abs(error) / np.maximum(half, 1e-300))
-                picks = np.unique(np.linspace(0, len(ranked) - 1, _MOST_ZIPPED).astype(int))
-                error, half, axes = error[ranked[picks]], half[ranked[picks]], own[name]
-                colours = np.where(abs(error) <= half, _COLOURS[5], _COLOURS[4]).tolist()
-                centiles = 100 * (picks + 1) / len(ranked)
-                axes.hlines(centiles, error - half, error + half, colours, linewidth=0.6)
-                axes.axvline(0, color="black", linewidth=0.8)
-                axes.axhline(100 * self.findings.inference.level, color="0.3", lw=0.8, ls="--")
-                reach.append(np.quantile(abs(error) + half, 0.99))
-        self.figure.axes[0].set_xlim(-1.1 * max(reach), 1.1 * max(reach))
-        self.figure.supxlabel(
-            _plain(f"interval for {self.column.term}, minus the truth"), fontsize=10
-        )
-        self.figure.supylabel("centile of |error| / standard error", fontsize=10)
+        if self.column.measure != "coverage" or self.column.term in GROUPS:
+            example = self.findings.estimands[-1]
+            raise ValueError(f"A zip plot shows one term's intervals: use coverage:{example}, say.")
+        facets, level = self.facets(), self.findings.inference.level
+        titles = [self.titled(name, title) for title, _ in facets for name in self.names]
+        panels = self.panels(titles, "x", len(self.names) * (len(self.names) > 1), height=2.2)
+        results, reach = {result.cell.id: result for result in self.findings.results}, {}
+        for i, (_, found) in enumerate(facets):
+            cell, own = (
+                found[0].cell,
+                dict(zip(self.names, panels[i * len(self.names) :], strict=False)),
+            )
+            term = self.column.term or cell.labels[ESTIMAND]
+            for name, lower, upper in self._intervals(results[cell.id], term):
+                if len(lower):
+                    reach[own[name]] = _draw_zip(own[name], lower, upper, level)
+        for axes in panels:
+            widest = reach.get(axes, 1) if self.layout.free else max(reach.values(), default=1)
+            axes.set_xlim(self.layout.limits or (-1.1 * widest, 1.1 * widest))
+            if axes not in reach:
+                axes.text(0.5, 0.5, "no intervals", transform=axes.transAxes, ha="center", c="0.5")
+        keys = [
+            Line2D([], [], color=_COVERS, label="covers the truth"),
+            Line2D([], [], color=_MISSES, label="misses it"),
+            Line2D([], [], label=f"nominal: {100 * level:g}%", **_REFERENCE),
+        ]
+        self.legend(keys, below=True)
+        term = f" for {self.named(self.column.term)}," if self.column.term else ""
+        self.label_below(panels, f"interval{term} minus the truth")
+        self.figure.supylabel("centile of distance from the truth", fontsize=10)
+
+
+@np.errstate(all="ignore")
+def _draw_zip(axes: Axes, lower: np.ndarray, upper: np.ndarray, level: float) -> float:
+    """One panel, and how far from zero nearly all of it lies."""
+    misses = (lower > 0) | (upper < 0)
+    # The centre's distance in half-widths, which for a Wald interval ranks as |error|/se does.
+    distance = np.nan_to_num(abs(lower + upper) / (upper - lower))
+    ranked = np.lexsort([distance, misses])
+    picks = np.unique(np.linspace(0, len(ranked) - 1, _MOST_ZIPPED).astype(int))
+    ends = np.array([lower, upper])[:, ranked[picks]]
+    finite = abs(ends[np.isfinite(ends)])
+    reach = (float(np.quantile(finite, 0.995)) if len(finite) else 0) or 1
+    colours = np.where(misses[ranked[picks]], _MISSES, _COVERS).tolist()
+    centiles = 100 * (picks + 1) / len(ranked)
+    axes.hlines(centiles, *ends.clip(-1e3 * reach, 1e3 * reach), colours, linewidth=0.6)
+    axes.axvline(0, color="black", linewidth=0.8)
+    axes.axhline(100 * level, **_REFERENCE)
+    return reach
 
 
 def plot(
     findings: Findings,
     column: Column,
-    kind: str,
-    x: str | None,
-    y: str | None,
     common: bool,
-    title: str,
+    wording: Wording,
+    layout: Layout,
     path: str | Path | None,
 ) -> Figure:
-    check_choice("kind", kind, KINDS)
+    layout.check()
     if path is not None:
         check_choice("file type", Path(path).suffix.lower(), [".png", ".pdf", ".svg"])
-    drawing = _Plot(findings, column, common)
-    if kind == "line":
-        drawing.line(drawing.factor("x", x))
-    elif kind == "heatmap":
-        x = drawing.factor("x", x, y)
-        drawing.heatmap(x, drawing.factor("y", y, x))
+    varies = layout.x is not None or len(findings.results) > 1
+    layout = layout._replace(kind=layout.kind or ("line" if varies else "lollipop"))
+    drawing = _Plot(findings, column, common, wording, layout)
+    if layout.kind == "line":
+        drawing.line(drawing.factor("x", layout.x))
+    elif layout.kind == "heatmap":
+        x = drawing.factor("x", layout.x, layout.y)
+        drawing.heatmap(x, drawing.factor("y", layout.y, x))
     else:
-        getattr(drawing, kind)()
-    drawing.figure.suptitle("\n".join(filter(None, [_plain(title, 80), findings.warning])))
+        getattr(drawing, str(layout.kind))()
+    if title := "\n".join(filter(None, [_plain(wording.title, 80), findings.warning])):
+        drawing.figure.suptitle(title)
+    if layout.size:
+        drawing.figure.set_size_inches(layout.size)
     if path is not None:
-        drawing.figure.savefig(path, dpi=150)
+        with rc_context({"pdf.fonttype": 42}):  # many journals refuse the default, Type 3
+            drawing.figure.savefig(path, dpi=200)
     return drawing.figure

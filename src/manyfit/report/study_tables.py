@@ -1,225 +1,221 @@
 """A study's measures as tables, with the best estimator and its statistical ties marked."""
 
+import dataclasses
 import math
-from collections import Counter
+import statistics
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
-from manyfit.core.status import Status
-from manyfit.report.tables import Number, Table, figure
-from manyfit.study.define.definition import name_of
-from manyfit.study.measures.performance import OVERALL, Column, Measures, Performance
-from manyfit.study.measures.results import CellResults, Findings
+from manyfit.report import study_notes
+from manyfit.report.decimals import Decimals
+from manyfit.report.tables import Number, Table
+from manyfit.study.measures.columns import RATES, Column
+from manyfit.study.measures.labels import Labels
+from manyfit.study.measures.moments import Performance
+from manyfit.study.measures.results import ESTIMAND, CellResults, Findings
 
-WIDTH = 100
-_NAMES = {
-    "mse": "MSE",
-    "median_squared_error": "median sq. error",
-    "empirical_se": "EmpSE",
-    "model_se": "ModSE",
-    "mean_se": "mean SE",
-    "model_se_error": "ModSE error",
-    "mse_ratio": "MSE ratio",
-    "mse_difference": "MSE diff.",
-    "bias_eliminated_coverage": "BE coverage",
-    "failures": "failed",
-}
-_SMALLEST = ("mse", "median_squared_error", "empirical_se", "width")
-_NEAREST_ZERO = ("bias", "relative_bias", "model_se_error")
+_MOST_COMPARED = 24  # rows of the table that opens an overview
+# Estimators see the same data, so a difference in these is judged by its paired error.
+_PAIRED = {"mse": "mse_difference", "rmse": "mse_difference", "empirical_se": "precision_gain"}
 
 
-def _heading_lines(column: Column) -> tuple[str, str]:
-    measure = _NAMES.get(column.measure, column.measure.replace("_", " "))
-    if column == ("mean", "residual_mean_square", ""):
-        return "residual", "mean square"
-    versus = f" vs {column.baseline}" if column.baseline else ""
-    return (measure, column.term + versus) if column.term else ("", measure)
+class Wording(NamedTuple):
+    title: str
+    labels: Labels
+    notes: Sequence[str] = ()
+    digits: int | None = None
 
 
-def heading(column: Column) -> str:
-    return ", ".join(filter(None, _heading_lines(column))).replace("residual, ", "residual ")
+class _Block(NamedTuple):
+    """A cell, or one estimand in a cell."""
 
+    result: CellResults
+    levels: dict[str, Any]
+    found: dict[Column, dict[str, Performance]]
 
-def ideal(measure: str, level: float) -> float | None:
-    """The value that a perfect method would have, if there is one."""
-    if "coverage" in measure:
-        return level
-    return {"size": 1 - level, "power": 1}.get(measure, 0 if measure in _NEAREST_ZERO else None)
-
-
-def _marks(
-    measures: Measures, column: Column, found: dict[str, Performance], level: float
-) -> dict[str, Any]:
-    """The best estimator, and those not worse by 1.96 Monte Carlo errors of the difference."""
-    goal = 0 if column.measure in _SMALLEST else ideal(column.measure, level)
-    distance = {
-        name: abs(m.value - (goal or 0)) for name, m in found.items() if math.isfinite(m.value)
-    }
-    if goal is None or len(distance) < 2:
-        return {}
-    best, marks = min(distance, key=distance.__getitem__), {}
-    paired = {"mse": "mse_difference", "empirical_se": "precision_gain"}.get(column.measure)
-    for name in distance:
-        gap, error = distance[name] - distance[best], math.hypot(found[name].mcse, found[best].mcse)
-        if paired and (pair := measures.get(name, paired, column.term, best)):
-            gap, error = abs(pair.value), pair.mcse
-        if gap <= 1.96 * error or math.isclose(distance[name], distance[best], rel_tol=1e-9):
-            marks[name] = "best" if name == best else "tie"
-    return marks
-
-
-def _text(column: Column, found: Performance, with_error: bool) -> str:
-    """Rounded to what the Monte Carlo error leaves of the value."""
-    value, error = found.value, found.mcse
-    if column.measure == "failures":
-        return f"{value:,.0f}"
-    if not (math.isfinite(value) and 1e-8 * abs(value) < error < math.inf):
-        return f"{float(figure(value) or 'nan'):g}"
-    places = -math.floor(math.log10(error / 3))
-    if places > 7 or max(abs(value), error) >= 1e7:
-        return f"{value:.2e}" + (f" ({error:.0e})" if with_error else "")
-    value, places = round(value, places) + 0.0, max(places, 0)
-    return f"{value:.{places}f}" + (f" ({error:.{places}f})" if with_error else "")
+    @property
+    def estimators(self) -> list[str]:
+        shown = {name for found in self.found.values() for name in found}
+        return [name for name in self.result.cell.estimators if name in shown]
 
 
 class StudyTables:
     def __init__(
-        self, findings: Findings, columns: Sequence[Column], common: bool, title: str, notes: Any
+        self, findings: Findings, columns: Sequence[Column], common: bool, wording: Wording
     ) -> None:
-        self._findings, self._common, self._title, self._notes = findings, common, title, notes
-        self._found: dict[tuple[str, Column], dict[str, Performance]] = {}
+        self._findings, self._common, self._wording = findings, common, wording
+        self._labels = wording.labels
+        results, blocks = {r.cell.id: r for r in findings.results}, dict[Any, _Block]()
         for cell, name, column, measured in findings.find(columns, common):
-            self._found.setdefault((cell.id, column), {})[name] = measured
-        self.columns = [c for c in columns if c in {column for _, column in self._found}]
+            key = cell.id, cell.labels.get(ESTIMAND)
+            block = blocks.setdefault(key, _Block(results[cell.id], cell.labels, {}))
+            block.found.setdefault(column, {})[name] = measured
+        self._blocks = list(blocks.values())
+        self._factors = findings.factors + [ESTIMAND] * any(term for _, term in blocks)
+        every: dict[Column, list[Performance]] = {column: [] for column in columns}
+        for block in self._blocks:
+            for column, found in block.found.items():
+                every[column] += found.values()
+        self.columns = [column for column, found in every.items() if found]
+        self._every = every
+        self._decimals = {c: Decimals(c.measure, every[c], wording.digits) for c in self.columns}
+
+    def _marks(self, block: _Block, column: Column) -> dict[str, Any]:
+        """The best estimator, and those not worse by 1.96 Monte Carlo errors of the difference."""
+        found, goal = block.found.get(column, {}), column.ideal(self._findings.inference.level)
+        values = {name: m.value for name, m in found.items() if math.isfinite(m.value)}
+        if goal is None or len(values) < 2:
+            return {}
+        distance = {
+            name: abs(value - goal) if math.isfinite(goal) else value if goal < 0 else -value
+            for name, value in values.items()
+        }
+        best, marks = min(distance, key=distance.__getitem__), {}
+        paired = _PAIRED.get(column.measure)
+        measures = self._findings.measures(block.result, self._common)
+        term = column.term or block.levels.get(ESTIMAND, "")
+        for name in distance:
+            gap, error = (
+                distance[name] - distance[best],
+                math.hypot(found[name].mcse, found[best].mcse),
+            )
+            if paired and (pair := measures.get(name, paired, term, best)):
+                gap, error = abs(pair.value), pair.mcse
+            if gap <= 1.96 * error or math.isclose(distance[name], distance[best], rel_tol=1e-9):
+                marks[name] = "best" if name == best else "tie"
+        return marks
 
     def _entries(
-        self, result: CellResults, column: Column, error: bool, mark: bool
-    ) -> dict[str, Number]:
-        found, marks = self._found.get((result.cell.id, column), {}), {}
-        if mark:
-            measures = self._findings.measures(result, self._common)
-            marks = _marks(measures, column, found, self._findings.inference.level)
-        return {n: Number(_text(column, m, error), m.value, marks.get(n)) for n, m in found.items()}
+        self, column: Column, error: bool, mark: bool, pad: bool
+    ) -> list[dict[str, Number]]:
+        """For each block. With ``pad`` the errors are made equally wide, so that points line up."""
+        decimals, entries = self._decimals[column], []
+        width = max(len(decimals.error(m)) for m in self._every[column]) if error and pad else 0
+        for block in self._blocks:
+            marks, own = self._marks(block, column) if mark else {}, {}
+            for name, measured in block.found.get(column, {}).items():
+                after = decimals.error(measured).rjust(width) if error else ""
+                text = decimals.value(measured.value) + (after and f" {after}")
+                own[name] = Number(text, measured.value, marks.get(name))
+            entries.append(own)
+        return entries
 
-    def _levels(self, result: CellResults) -> list[str]:
-        return [str(result.cell.labels.get(factor, "")) for factor in self._findings.factors]
+    def _levels(self, block: _Block) -> list[str]:
+        levels = block.levels
+        return [self._labels.level(f, levels[f]) if f in levels else "" for f in self._factors]
 
-    def _long(self, columns: Sequence[Column], errors: int, text: bool, last: bool = True) -> Table:
-        """A row per cell and estimator. Only the first ``errors`` columns show their errors."""
-        rows: list[list[Any]] = []
-        breaks = {}
-        for result in self._findings.results:
-            breaks[len(rows)] = name_of(result.cell.labels)
-            entries = [
-                self._entries(result, c, j < errors, not text) for j, c in enumerate(columns)
-            ]
-            levels = [] if text else self._levels(result)
-            for name in result.cell.estimators:
-                rows.append([*levels, name, *(entry.get(name) for entry in entries)])
+    def _long(
+        self, columns: Sequence[Column], format: str, errors: int, headed: bool, last: bool = True
+    ) -> Table:
+        """A row per cell and estimator. Only the first ``errors`` columns show their errors.
+
+        If ``headed``, a cell's levels are a heading over its rows, and not columns beside them.
+        """
+        text, rows, breaks = format == "text", list[list[Any]](), {}
+        entries = [self._entries(c, j < errors, not text, text) for j, c in enumerate(columns)]
+        for block, *own in zip(self._blocks, *entries, strict=True):
+            breaks[len(rows)] = self._labels.cell(block.levels)
+            levels = [] if headed else self._levels(block)
+            for name in block.estimators:
+                rows.append([*levels, self._labels.name(name), *(entry.get(name) for entry in own)])
                 levels = [""] * len(levels)
-        header: list[Any] = [
-            *([] if text else self._findings.factors),
-            "estimator",
-            *map(_heading_lines, columns),
-        ]
-        return Table(
-            header, rows, self._title, list(self._footnotes(not text)) if last else [], breaks
-        )
+        names = map(self._labels.name, [*([] if headed else self._factors), "estimator"])
+        header = [*names, *map(self._labels.lines, columns)]
+        notes = list(self._footnotes(rows)) if last else []
+        return Table(header, rows, self._wording.title, notes, breaks if headed else set(breaks))
 
-    def _wide(self, mark: bool) -> Table:
+    def _wide(self, column: Column, mark: bool, pad: bool) -> Table:
         """One measure, with the estimators side by side."""
-        names, rows = self._findings.estimators, []
-        for result in self._findings.results:
-            entries = self._entries(result, self.columns[0], True, mark)
-            rows.append([*self._levels(result), *map(entries.get, names)])
-        title = ": ".join(filter(None, [self._title, heading(self.columns[0])]))
-        return Table([*self._findings.factors, *names], rows, title, list(self._footnotes(mark)))
+        entries = self._entries(column, True, mark, pad)
+        names = [name for name in self._findings.estimators if any(name in e for e in entries)]
+        rows = [
+            [*self._levels(block), *map(own.get, names)]
+            for block, own in zip(self._blocks, entries, strict=True)
+        ]
+        title = ": ".join(filter(None, [self._wording.title, self._labels.heading(column)]))
+        header = list(map(self._labels.name, [*self._factors, *names]))
+        return Table(header, rows, title, list(self._footnotes(rows)))
 
     def render(self, format: str) -> str:
-        if format == "csv":
-            return self._tidy().render("csv")
         count, text = len(self.columns), format == "text"
-        if count == 1 and (not text or _fits(self._wide(False))):
-            return self._wide(not text).render(format)
-        if not text:
-            return self._long(self.columns, count, False).render(format)
-        # Later columns give up their errors to fit, and after that the table is split.
-        for errors in range(count, min(count, 2) - 1, -1):
-            if _fits(table := self._long(self.columns, errors, True)):
-                return table.render()
+        for table in self._layouts(format):
+            if table.fits(format):
+                return table.render(format)
         parts: list[list[Column]] = [[]]
         for column in self.columns:
-            if parts[-1] and not _fits(self._long([*parts[-1], column], count, True, False)):
+            wider = self._long([*parts[-1], column], format, count, True, False)
+            if parts[-1] and not wider.fits(format):
                 parts.append([])
             parts[-1].append(column)
-        return "\n".join(self._long(p, count, True, p is parts[-1]).render() for p in parts)
+        tables = [self._long(part, format, count, True, part is parts[-1]) for part in parts]
+        if not (text or self._wording.title):  # only a title or notes make a LaTeX table float
+            tables[:-1] = [dataclasses.replace(t, notes=["Continued."]) for t in tables[:-1]]
+        return "\n".join(table.render(format) for table in tables)
 
-    def _tidy(self) -> Table:
-        factors, unfinished = self._findings.factors, self._findings.unfinished
-        rows = [
-            [
-                *map(result.cell.labels.get, factors),
-                name,
-                column.term,
-                column.measure,
-                column.baseline,
-                *found,
-                *unfinished.values(),
-            ]
-            for result in self._findings.results
-            for name in result.cell.estimators
-            for column in self.columns
-            if (found := self._found.get((result.cell.id, column), {}).get(name))
-        ]
-        return Table(
-            [
-                *factors,
-                "estimator",
-                "term",
-                "measure",
-                "baseline",
-                *Performance._fields,
-                *unfinished,
-            ],
-            rows,
-        )
+    def _layouts(self, format: str) -> Iterator[Table]:
+        """From the best to the narrowest. If none fits, the table is split."""
+        count, text = len(self.columns), format == "text"
+        if count == 1:
+            yield self._wide(self.columns[0], not text, text)
+        if not text:
+            yield self._long(self.columns, format, count, False)
+        # In a terminal, later columns give up their errors to fit.
+        for errors in range(count, min(count, 2) - 1, -1) if text else [count]:
+            yield self._long(self.columns, format, errors, True)
 
-    def _footnotes(self, marked: bool) -> Iterator[str]:
-        findings = self._findings
-        counts = sorted({result.summary.replications for result in findings.results})
-        span = " to ".join(f"{count:,}" for count in sorted({counts[0], counts[-1]}))
-        note = f"{span} replications a cell, with Monte Carlo errors in parentheses."
-        grouped = {c.measure for c in self.columns if c.term in ("all", "slopes")}
-        for measure, meaning in (
-            ("mse", "MSE is summed over the terms"),
-            ("bias", "the bias shown is the largest"),
-            ("coverage", f"coverage of {100 * findings.inference.level:g}% intervals is averaged"),
-        ):
-            note += f" {meaning[0].upper()}{meaning[1:]}." * (measure in grouped)
-        if any(column.term == "residual_mean_square" for column in self.columns):
-            note += " Each residual mean square has its estimator's weights, so it ranks nothing."
-        yield note
-        if marked and any(column.measure not in OVERALL for column in self.columns):
+    def overview(self) -> str:
+        """The first measure in every cell, if that is compact, and then each across the cells."""
+        lead, labels = self.columns[0], self._labels
+        first = dataclasses.replace(self._wide(lead, True, True), notes=())
+        shown = len(first.rows) <= _MOST_COMPARED and first.fits("text")
+        marks = [self._marks(block, lead) for block in self._blocks]
+        by_estimand: dict[str, list[int]] = {}
+        for i, block in enumerate(self._blocks):
+            by_estimand.setdefault(block.levels.get(ESTIMAND, ""), []).append(i)
+        rows, breaks = list[list[Any]](), {}
+        for estimand, places in by_estimand.items():
+            breaks[len(rows)] = labels.name(estimand)
+            for name in self._findings.estimators:
+                if own := [i for i in places if name in self._blocks[i].estimators]:
+                    wins = Number(f"{sum(name in marks[i] for i in own)} of {len(own)}")
+                    typical = [self._typical(column, name, own) for column in self.columns]
+                    rows.append([labels.name(name), *[wins] * any(marks), *typical])
+        header = [labels.name("estimator"), *[("best or", "tied in")] * any(marks)]
+        title = "Medians over the cells, and mean rates"
+        title = title if shown else ": ".join(filter(None, [self._wording.title, title]))
+        legend = f"Best is judged by {labels.heading(lead)}."
+        legend += " * marks the best in a cell, and ~ its statistical ties (5% level)." * shown
+        notes = [legend] * any(marks) + list(self._footnotes([]))
+        second = Table([*header, *map(labels.lines, self.columns)], rows, title, notes, breaks)
+        return f"{first.render()}\n" * shown + second.render()
+
+    def _typical(self, column: Column, name: str, places: list[int]) -> Number | None:
+        found = (self._blocks[i].found.get(column, {}).get(name) for i in places)
+        values = [each.value for each in found if each and not math.isnan(each.value)]
+        # Failures gather in a few cells, where a median would hide them.
+        middle = statistics.fmean if column.measure in ("failures", *RATES) else statistics.median
+        return Number(self._decimals[column].value(middle(values))) if values else None
+
+    def _footnotes(self, rows: Sequence[Sequence[Any]]) -> Iterator[str]:
+        findings, meanings = self._findings, study_notes.meanings(self._findings, self.columns)
+        yield " ".join([study_notes.replications(findings), *meanings])
+        if any(isinstance(entry, Number) and entry.mark for row in rows for entry in row):
             yield "The best estimator is in bold, and its statistical ties (5% level) are marked."
-        failed: dict[str, Counter[int]] = {name: Counter() for name in findings.estimators}
-        for result in findings.results:
-            for name in result.cell.estimators:
-                failed[name].update(result.summary.failures(name))
-        causes: dict[str, list[str]] = {}
-        for name, counter in failed.items():
-            if counter:
-                said = ", ".join(
-                    f"{n:,} {Status(code).name}" for code, n in sorted(counter.items())
-                )
-                causes.setdefault(said, []).append(name)
-        if causes:
-            listed = "; ".join(f"{', '.join(names)}: {said}" for said, names in causes.items())
-            rule = "every estimator's" if self._common else "that estimator's"
-            yield f"A failed fit is left out of {rule} measures. {listed}."
+        yield from study_notes.degrees(findings, self.columns, self._labels)
+        yield from study_notes.failures(findings, self._labels, self._common)
         if findings.warning:
             yield findings.warning
-        yield from self._notes
+        yield from self._wording.notes
 
 
-def _fits(table: Table) -> bool:
-    return max(map(len, table.render().splitlines())) <= WIDTH
+def tidy_table(findings: Findings, columns: Sequence[Column], common: bool) -> Table:
+    """A row for each figure, unrounded and under the study's own names."""
+    factors, unfinished = findings.factors, findings.unfinished
+    rows = [
+        [*map(cell.labels.get, factors), name, term, measure, baseline, *m, *unfinished.values()]
+        for cell, name, (measure, term, baseline), m in findings.find(
+            findings.closed(columns), common
+        )
+    ]
+    header = ["estimator", "term", "measure", "baseline", *Performance._fields]
+    return Table([*factors, *header, *unfinished], rows)

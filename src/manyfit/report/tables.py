@@ -14,6 +14,13 @@ from typing import Any, Literal
 
 from manyfit.core.checks import choose
 from manyfit.core.text import printable, spelt_out
+from manyfit.report.latex import FALLBACK, latex_text
+
+WIDTH = 100  # of text, in characters
+# LaTeX's article class has lines of 345 points. Each size's em, and the gap between its columns.
+_LINE_POINTS = 345
+_LATEX_SIZES = {"": (10, 12), "small": (9.25, 8), "footnotesize": (8.5, 6), "scriptsize": (8, 5)}
+_LATEX_ROWS = 36  # that fit on a page with a caption and notes
 
 
 @dataclass(frozen=True)
@@ -30,10 +37,10 @@ class Table:
     """An entry is a string, a number, a ``Number``, or None for a blank.
 
     A column that holds any number is set flush right. ``breaks`` lists the rows that start a new
-    group, and may map them to headings, which text shows. CSV has only the header and the rows.
+    group, and may map them to headings for text and LaTeX. CSV has only the header and the rows.
     """
 
-    header: Sequence[str | tuple[str, str]]  # text sets a pair on two lines
+    header: Sequence[str | tuple[str, str]]  # text and LaTeX set a pair on two lines
     rows: Sequence[Sequence[Any]]
     title: str = ""
     notes: Sequence[str] = ()
@@ -42,8 +49,14 @@ class Table:
     def render(self, format: str = "text") -> str:
         """The table, ending in a newline."""
         joined = [" ".join(filter(None, h)) if isinstance(h, tuple) else h for h in self.header]
-        table = self if format == "text" else replace(self, header=joined)
+        table = self if format in ("text", "latex") else replace(self, header=joined)
         return choose("format", format, FORMATS)(table)
+
+    def fits(self, format: str) -> bool:
+        """Whether it is narrow enough for a terminal or a page. Other formats can scroll."""
+        if format == "text":
+            return max(map(_width, self.render().splitlines())) <= WIDTH
+        return format != "latex" or _latex_size(self) is not None
 
     def __str__(self) -> str:
         return self.render().rstrip("\n")
@@ -76,36 +89,6 @@ def csv_text(text: str) -> str:
 def markdown_text(text: str) -> str:
     # An underscore inside a word is not markup, and names are full of them.
     return re.sub(r"[\\`*\[\]<>|~$&#]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", printable(text))
-
-
-_LATEX = {c: "\\" + c for c in "&%$#_{}"} | {
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    "[": "{[}",  # after a line break, these two would be read as its options
-    "*": "{*}",
-    "²": r"\textsuperscript{2}",
-    "±": r"$\pm$",
-    "−": "$-$",
-    "≤": r"$\le$",
-    "≥": r"$\ge$",
-    "∞": r"$\infty$",
-}
-
-
-def _latex_character(c: str) -> str:
-    if c in _LATEX:
-        return _LATEX[c]
-    if "α" <= c <= "ω" and c not in "ος":
-        return f"$\\{unicodedata.name(c).split()[-1].lower().replace('lamda', 'lambda')}$"
-    return c
-
-
-def latex_text(text: str) -> str:
-    return "".join(map(_latex_character, printable(text)))
 
 
 def _is_number(entry: Any) -> bool:
@@ -151,19 +134,26 @@ def _padded(table: Table, cells: list[list[str]]) -> list[list[str]]:
     return [[pad(j, text) for j, text in enumerate(row)] for row in cells]
 
 
-def _text(table: Table) -> str:
+def _two_headers(
+    table: Table, escape: Callable[[str], str], best: str, tie: str
+) -> list[list[str]]:
+    """The same, after a further line of the header, which may be blank."""
     upper, lower = zip(*(h if isinstance(h, tuple) else ("", h) for h in table.header), strict=True)
-    cells = _cells(replace(table, header=lower), printable, "*{}", "~{}")
-    above, header, *rows = map("  ".join, _padded(table, [[*map(printable, upper)], *cells]))
-    lines = textwrap.wrap(printable(table.title), 100) + [above] * any(upper)
+    return [[*map(escape, upper)], *_cells(replace(table, header=lower), escape, best, tie)]
+
+
+def _text(table: Table) -> str:
+    cells = _two_headers(table, printable, "*{}", "~{}")
+    above, header, *rows = map("  ".join, _padded(table, cells))
+    lines = textwrap.wrap(printable(table.title), WIDTH) + [above] * any(cells[0])
     lines += [header, "-" * _width(header)]
     for i, row in enumerate(rows):
         lines += [""] if i and i in table.breaks else []
         if isinstance(table.breaks, Mapping) and i in table.breaks:
-            lines += textwrap.wrap(printable(table.breaks[i]), 100)
+            lines += textwrap.wrap(printable(table.breaks[i]), WIDTH)
         lines.append(row)
     if table.notes:
-        lines += ["", *(line for n in table.notes for line in textwrap.wrap(printable(n), 100))]
+        lines += ["", *(line for n in table.notes for line in textwrap.wrap(printable(n), WIDTH))]
     return "".join(line.rstrip() + "\n" for line in lines)
 
 
@@ -193,23 +183,72 @@ def _markdown(table: Table) -> str:
     return "\n\n".join(filter(None, parts)) + "\n"
 
 
+def _latex_size(table: Table) -> str | None:
+    """The largest size of type at which the table fits a line, by a rough count of ems."""
+
+    def ems(text: str) -> float:
+        narrow, wide = sum(map(text.count, " .,():;'ijltf")), sum(map(str.isupper, text))
+        return 0.51 * _width(text) - 0.18 * narrow + 0.25 * (wide + sum(map(text.count, "-%mw")))
+
+    # Bold is wider, by about one character in an entry.
+    columns = list(zip(*_two_headers(table, printable, "{}0", "{}"), strict=True))
+    width = sum(max(map(ems, column)) for column in columns)
+    for size, (em, gap) in _LATEX_SIZES.items():
+        if width * em + gap * len(columns) <= _LINE_POINTS:
+            return size
+    return None
+
+
+def _pages(table: Table) -> list[range]:
+    """A float cannot run over a page, so a long table is cut, between groups where it can be."""
+    firsts, lines, group = [0], 0.0, 0
+    for i in range(len(table.rows)):
+        if i in table.breaks:
+            group, lines = i, lines + (1.4 if isinstance(table.breaks, Mapping) else 0.4)
+        if (lines := lines + 1) > _LATEX_ROWS:
+            firsts.append(group if group > firsts[-1] else i)
+            lines = i - firsts[-1] + 2
+    return list(map(range, firsts, [*firsts[1:], len(table.rows)]))
+
+
 def _latex(table: Table) -> str:
-    """Needs the booktabs package."""
+    """Needs the booktabs package, and no other."""
 
     def line(row: list[str]) -> str:
         return " & ".join(re.sub(r"(^|[{(])-(?=\d)", r"\1$-$", text) for text in row) + r" \\"
 
-    header, *rows = _cells(table, latex_text, r"\textbf{{{}}}", r"\underline{{{}}}")
+    def tabular(page: range) -> list[str]:
+        lines = [rf"\begin{{tabular}}{{{columns}}}", r"\toprule", *headers, r"\midrule"]
+        for i in page:
+            lines += [r"\addlinespace"] * (i in table.breaks and i > page.start)
+            if isinstance(table.breaks, Mapping) and table.breaks.get(i):
+                heading = latex_text(table.breaks[i])
+                lines.append(rf"\multicolumn{{{len(columns)}}}{{l}}{{\emph{{{heading}}}}} \\")
+            lines.append(line(rows[i]))
+        return [*lines, r"\bottomrule", r"\end{tabular}"]
+
+    def floating(page: range) -> list[str]:
+        title = latex_text(table.title) + (" (continued)" if page.start else "")
+        lines = [r"\begin{table}", r"\centering"]
+        lines += [rf"\caption{{{title}}}", r"\smallskip"] if table.title else []
+        if size:
+            lines.append(rf"\{size}\setlength{{\tabcolsep}}{{{_LATEX_SIZES[size][1] / 2:g}pt}}")
+        lines += tabular(page)
+        for note in table.notes if page.stop == len(rows) else ():
+            lines.append(rf"\par\smallskip{{\footnotesize\raggedright {latex_text(note)}\par}}")
+        return [*lines, r"\end{table}"]
+
+    above, header, *rows = _two_headers(table, latex_text, r"\textbf{{{}}}", r"\underline{{{}}}")
+    headers = [line(above), line(header)] if any(above) else [line(header)]
     columns = "".join("r" if right else "l" for right in _flush_right(table))
-    lines = [rf"\begin{{tabular}}{{{columns}}}", r"\toprule", line(header), r"\midrule"]
-    for i, row in enumerate(rows):
-        lines += [r"\addlinespace", line(row)] if i and i in table.breaks else [line(row)]
-    lines += [r"\bottomrule", r"\end{tabular}"]
+    size = _latex_size(table)
+    size = "scriptsize" if size is None else size
     if table.title or table.notes:
-        caption = [rf"\caption{{{latex_text(table.title)}}}"] if table.title else []
-        notes = [rf"\par\smallskip{{\footnotesize {latex_text(note)}}}" for note in table.notes]
-        lines = [r"\begin{table}", r"\centering", *caption, *lines, *notes, r"\end{table}"]
-    return "\n".join(lines) + "\n"
+        # LaTeX holds only so many floats before it must place them.
+        body = "\n\\clearpage\n".join("\n".join(floating(page)) for page in _pages(table))
+    else:
+        body = "\n".join(tabular(range(len(rows))))
+    return f"{FALLBACK}\n" * (r"\mfUnicode" in body) + body + "\n"
 
 
 def _html(table: Table) -> str:

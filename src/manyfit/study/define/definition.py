@@ -14,27 +14,20 @@ from manyfit.core.value import Registered
 from manyfit.estimators.settings import hashable, within
 from manyfit.scenarios.base import check_range
 from manyfit.study.define.settings import brief, describe, digest, mentions
-from manyfit.study.measures.performance import parse_column
-from manyfit.study.measures.summary import WaldRule
+from manyfit.study.measures.columns import parse_column
+from manyfit.study.measures.intervals import WaldRule
+from manyfit.study.measures.labels import check_labels
 
 MOST_CELLS = 100_000
 MOST_REPLICATIONS = 10**12 - 1  # file names have twelve digits
 MOST_PER_CHUNK = 10**7
 MOST_DEPTH = 32
 TOO_DEEP = f"Tables and lists are nested too deeply: the limit is {MOST_DEPTH} levels."
-DEFAULT_TABLE = (
-    "mse:all",
-    "mse:slopes",
-    "bias:intercept",
-    "bias:slopes",
-    "coverage:slopes",
-    "failures",
-    "mean:residual_mean_square",
-)
 # Results have a column per factor beside these.
 _COLUMNS = (
     "estimator", "baseline", "term", "measure", "value", "mcse", "replications", "replication",
-    "estimate", "se", "truth", "df_interval", "status", "cause", "failures",
+    "estimate", "se", "truth", "df_interval", "status", "cause", "failures", "failure_rate",
+    "warnings", "warning_rate", "message",
 )  # fmt: skip
 
 
@@ -67,7 +60,8 @@ class Definition:
     chunk: int | None = None
     title: str = ""
     notes: Sequence[str] = ()
-    table: Sequence[str] = DEFAULT_TABLE
+    table: Sequence[str] = ()  # with none, the columns are chosen to suit the terms
+    labels: Mapping[str, str] = field(default_factory=dict)
     imports: Sequence[type[Registered]] = ()  # the user's classes that the study names
 
     def __post_init__(self) -> None:
@@ -92,7 +86,8 @@ class Definition:
             if not (isinstance(items, list | tuple) and all(isinstance(i, kind) for i in items)):
                 raise ValueError(f"{name} must be a list of {'text' if kind is str else 'tables'}.")
         if not all(isinstance(cls, type) and issubclass(cls, Registered) for cls in self.imports):
-            raise ValueError("imports must be a list of estimator, family and scenario classes.")
+            raise ValueError("imports must list estimator, family, scenario and measure classes.")
+        check_labels(self.labels)
         with within("table"):
             for column in self.table:
                 parse_column(column, self.estimators)
@@ -130,14 +125,18 @@ class Definition:
                     raise ValueError(f"grid: {min(twice)!r} is set by more than one factor.")
                 point.values.update(values)
                 point.labels.update(labels)
-            if taken := point.labels.keys() & _COLUMNS:
-                raise ValueError(f"grid: results have a column {min(taken)!r}. Rename the factor.")
+            check_factor_names("grid", point.labels)
             if (twin := points.setdefault(point.id, point)) is not point:
                 raise ValueError(
                     f"The cells [{name_of(twin.labels)}] and [{name_of(point.labels)}] have the "
                     "same values, and so would have the same data. Remove one."
                 )
         return list(points.values())
+
+
+def check_factor_names(place: str, names: Iterable[str]) -> None:
+    if taken := {*names} & {*_COLUMNS}:
+        raise ValueError(f"{place}: results have a column {min(taken)!r}. Rename the factor.")
 
 
 def check_depth(settings: Mapping[str, Any]) -> None:

@@ -1,19 +1,33 @@
 """A study's measures as rows, from whichever store holds it."""
 
+import dataclasses
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from manyfit.core.checks import check_choice
 from manyfit.study.define.cells import Cell
-from manyfit.study.measures.performance import (
-    OVERALL,
-    PAIRED,
-    Chunks,
-    Column,
-    Measures,
-    Performance,
+from manyfit.study.measures.columns import OVERALL, PAIRED, Column, parse_column, remedy
+from manyfit.study.measures.intervals import WaldRule
+from manyfit.study.measures.moments import Performance
+from manyfit.study.measures.performance import Measures
+from manyfit.study.measures.scores import SCORES
+from manyfit.study.measures.streaming import Chunks
+from manyfit.study.measures.summary import Summary
+
+ESTIMAND = "term"  # as a factor: none of a study's own can have this name
+_OF_COEFFICIENTS = (
+    "mse:all", "mse:slopes", "bias:intercept", "bias:slopes", "coverage:slopes", "failure_rate",
+    "mean:residual_mean_square",
+)  # fmt: skip
+_OF_ESTIMANDS = (
+    "rmse",
+    "bias",
+    "empirical_se",
+    "model_se",
+    "coverage",
+    "rejection",
+    "failure_rate",
 )
-from manyfit.study.measures.summary import Summary, WaldRule
 
 
 class Finding(NamedTuple):
@@ -29,15 +43,25 @@ class CellResults(NamedTuple):
     chunks: Chunks | None  # of its estimates, if they were kept
 
 
+def distinct(items: Iterable[str]) -> list[str]:
+    return list(dict.fromkeys(items))
+
+
 class Findings:
     """``cells`` lists all the study's cells, and ``results`` those that have any."""
 
     def __init__(self, cells: list[Cell], results: list[CellResults], inference: WaldRule) -> None:
         self.cells, self.results, self.inference = cells, results, inference
-        self.factors = list({factor: None for cell in cells for factor in cell.labels})
-        self.estimators = list({name: None for cell in cells for name in cell.estimators})
-        each = (terms for result in results for terms in result.summary.terms.values())
-        self.terms = list({term: None for terms in each for term in terms})
+        self.factors = distinct(factor for cell in cells for factor in cell.labels)
+        self.estimators = distinct(name for cell in cells for name in cell.estimators)
+        each = [(summary, name) for cell, summary, _ in results for name in cell.estimators]
+        found = distinct(term for summary, name in each for term in summary.estimands[name])
+        named = distinct(term for cell in cells for term in cell.estimands)
+        self.estimands = distinct([*(term for term in named if term in found), *found])
+        terms = (term for summary, name in each for term in summary.terms[name])
+        self.terms = distinct([*self.estimands, *terms])
+        # Whether every estimator gives the scenario's whole vector of coefficients.
+        self.coefficients = all(summary.has_groups(name) for summary, name in each)
 
     @property
     def missing(self) -> int:
@@ -67,14 +91,44 @@ class Findings:
             for term in ([""] if measure in OVERALL else terms or self.terms)
         ]
 
-    def measures(self, result: CellResults, common: bool) -> Measures:
-        return Measures(result.summary, self.inference, common, result.chunks)
+    def usual_columns(self) -> list[Column]:
+        """For a study that chooses none. A table drops those that no estimator has."""
+        texts = [*(_OF_COEFFICIENTS if self.coefficients else _OF_ESTIMANDS)]
+        if any(not m.status for result in self.results for m in result.summary.messages):
+            texts.append("warning_rate")
+        texts += [score for score in SCORES if score in self.terms]
+        return [parse_column(text, ()) for text in texts]
+
+    def closed(self, columns: Iterable[Column]) -> list[Column]:
+        """With each column that names no term given once for every estimand."""
+        each = (column.of(term) for column in columns for term in self.estimands or [""])
+        return list(dict.fromkeys(each))
+
+    def lacking(self, columns: Sequence[Column]) -> ValueError:
+        """The error for columns that no estimator has, with what would give them."""
+        names = " or ".join(map(str, columns))
+        return ValueError(f"No estimator has the measure {names}.{remedy(columns[0])}")
+
+    def measures(
+        self, result: CellResults, common: bool, wanted: Sequence[Column] = ()
+    ) -> Measures:
+        return Measures(result.summary, self.inference, common, result.chunks, wanted)
 
     def find(self, columns: Sequence[Column], common: bool = False) -> Iterator[Finding]:
-        """Those of the columns that are defined, for every cell and estimator."""
+        """Those of the columns that are defined, for every cell and estimator.
+
+        If a column names no term, the estimand becomes a further factor of the cells.
+        """
+        closed, split = self.closed(columns), any(column.open for column in columns)
         for result in self.results:
-            measures = self.measures(result, common)
-            for name in result.cell.estimators:
-                for column in columns:
-                    if (measured := measures.get(name, *column)) is not None:
-                        yield Finding(result.cell, name, column, measured)
+            measures, cell = self.measures(result, common, closed), result.cell
+            for estimand in self.estimands if split and self.estimands else [""]:
+                labels = cell.labels | {ESTIMAND: estimand}
+                shown = dataclasses.replace(cell, labels=labels) if estimand else cell
+                for name in cell.estimators:
+                    covered = result.summary.estimands[name]
+                    for column in (
+                        () if estimand and covered and estimand not in covered else columns
+                    ):
+                        if (measured := measures.get(name, *column.of(estimand))) is not None:
+                            yield Finding(shown, name, column, measured)

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from manyfit.study.measures.messages import Message
 from manyfit.study.measures.summary import Summary, SummaryKey
 from manyfit.study.run.records import Replicates
 
@@ -198,7 +199,7 @@ def pack_summary(name: str, first: int, summary: Summary) -> bytes:
     for column, values in zip(("codes", "tally", "common_tally"), lists, strict=True):
         columns[column] = pa.ListArray.from_arrays(offsets.astype(np.int32), values)
     said = {"name": name, "first": first, "stop": first + summary.replications}
-    return _file(columns, said, write_statistics=False)
+    return _file(columns, said | {"messages": summary.messages}, write_statistics=False)
 
 
 def unpack_summary(content: bytes) -> Summary:
@@ -213,4 +214,5 @@ def unpack_summary(content: bytes) -> Summary:
         for key, codes, *counts in zip(keys[count:], *lists, strict=True)
     }
     replications = said["stop"] - said["first"]
-    return Summary(replications, tuple(keys[:count]), moments.reshape(2, 3, -1), tallies)
+    messages = tuple(Message(*fields) for fields in said.get("messages", ()))
+    return Summary(replications, tuple(keys[:count]), moments.reshape(2, 3, -1), tallies, messages)
