@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 import scipy.sparse as sp
 import statsmodels.api as sm
+import statsmodels.formula.api as smf
 from formulaic import model_matrix
 
 import manyfit as mf
@@ -124,8 +125,27 @@ def test_a_coded_fit_and_its_inference_match_statsmodels_without_dummies(never_d
     check(fit.standard_errors("hc0"), model.fit(tol=1e-13, cov_type="HC0").bse)
     check(fit.residuals(), peer.resid_response)
     check(fit.leverage(), peer.get_hat_matrix_diag())
-    check(fit.predict(), peer.mu)
+    check(fit.predict(frame), peer.mu)
+    check(fit.predict_interval().se, peer.get_prediction(x, offset=offset).se)
     assert "site[T.s59]" in str(fit.summary())
+
+
+@pytest.mark.parametrize("empty", [["s03", "s41"], ["s00"]], ids=["others", "reference"])
+def test_levels_without_a_count_leave_the_fit_of_the_other_rows(never_dense, empty):
+    frame = claims()
+    frame.loc[aside := frame.site.isin(empty), "y"] = 0
+    with pytest.warns(mf.FitWarning, match="NO_FINITE_MLE"):
+        fit = mf.fit(POISSON, FORMULA, frame, offset="np.log(exposure)")
+    rest = frame[~aside]
+    peer = smf.glm(FORMULA, rest, family=sm.families.Poisson(), exposure=rest.exposure).fit(
+        tol=1e-13
+    )
+    determined = [name for name in peer.params.index if "s00" not in empty or name[0] not in "sI"]
+    table = fit.tidy().dropna(subset="estimate").set_index("term")
+    assert set(table.index) == set(determined)
+    np.testing.assert_allclose(table.estimate, peer.params[table.index], rtol=1e-6)
+    np.testing.assert_allclose(table.std_error, peer.bse[table.index], rtol=1e-6)
+    np.testing.assert_allclose([fit.deviance, fit.df_resid], [peer.deviance, peer.df_resid])
 
 
 def test_a_sparse_x_matches_statsmodels_with_weights_and_a_batch_of_responses(never_dense):
@@ -155,7 +175,7 @@ def test_ill_conditioned_numbers_beside_a_factor_keep_their_digits(never_dense):
     np.testing.assert_allclose(fit.se[same], centred.se[same], rtol=1e-6)
 
 
-def test_a_number_that_a_factor_determines_is_rank_deficient():
+def test_a_number_that_a_factor_determines_is_rank_deficient(never_dense):
     frame = claims()
     with warnings.catch_warnings(action="ignore"):
         fit = mf.fit(mf.OLS(), FORMULA, frame.assign(b=frame.site.str[1:].astype(float) / 7))

@@ -14,6 +14,8 @@ from .api.result import FitWarning as FitWarning
 from .api.result import Result as Result
 from .api.saved import LoadedFit as LoadedFit
 from .api.saved import load_fit as load_fit
+from .api.scan import Scan as Scan
+from .api.scan import scan as scan
 from .api.study import Study as Study
 from .api.study import StudyResults as StudyResults
 from .api.study import load_study as load_study

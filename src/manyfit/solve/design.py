@@ -81,6 +81,7 @@ class Design(Operand):
 
     products: Array | None  # (p(p + 1)/2, n): these times a tile's weights are its Gram matrices
     careful: bool
+    cheap_gram = False  # whether X'WX costs about as little as X'y, however many the columns
 
     @staticmethod
     def of(x: Array, *, careful: bool = False, shared: bool = False) -> "Design":

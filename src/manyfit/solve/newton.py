@@ -44,7 +44,8 @@ class Newton(Step):
 
     def memory(self, design: Design, solver: Solver) -> _Memory | None:
         p, dtype, no = design.shape[1], design.dtype, jnp.asarray(False)
-        if p < _LEAST_COLUMNS_TO_REUSE or not self.exact or not solver.axis or design.careful:
+        cheap = p < _LEAST_COLUMNS_TO_REUSE or design.cheap_gram
+        if cheap or not self.exact or not solver.axis or design.careful:
             return None
         return _Memory(_Hessian(jnp.zeros((p, p), dtype), no, jnp.zeros(p, dtype)), no)
 

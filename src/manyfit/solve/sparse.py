@@ -1,7 +1,7 @@
 """Weighted least squares on a design that is mostly zeros, in time that follows its entries."""
 
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -12,6 +12,7 @@ from manyfit.core.sparse import SparseMatrix, check_dense
 from manyfit.numerics.sums import dot, total
 from manyfit.numerics.tolerances import rounding
 from manyfit.solve.design import Design, Factor, invert
+from manyfit.solve.implicit import ImplicitDesign
 
 _COPIES = 3  # of a dense design: by rows, by columns, and weighted
 
@@ -44,29 +45,17 @@ def cleaned(x: Array | SparseMatrix) -> tuple[Any, Array]:
     return x, usable & also & _take(whole, x.long_row_of)
 
 
-class SparseDesign(Design):
-    """``x`` and ``columns`` make the dense design, for whatever cannot use the structure.
+class SparseDesign(ImplicitDesign):
+    """A penalty must be diagonal.
 
-    A penalty must be diagonal. Ill-conditioning comes from the dense columns, such as a year and
-    its square, so a careful design makes only those orthogonal to the rest, and stays sparse.
+    Ill-conditioning comes from the dense columns, such as a year and its square, so a careful
+    design makes only those orthogonal to the rest, and stays sparse.
     """
-
-    # These are no fields of this design.
-    x: ClassVar[Array]  # type: ignore[misc]
-    columns: ClassVar[Array]  # type: ignore[misc]
-    leading: ClassVar[None] = None  # type: ignore[misc]
-    products: ClassVar[None] = None  # type: ignore[misc]
-    shared: ClassVar[bool] = False  # type: ignore[misc]
 
     matrix: SparseMatrix
     idle: Array | None  # columns of zeros, whose coefficients stay at zero
 
-    @property  # type: ignore[no-redef]
-    def x(self) -> Array:
-        return self.columns.T
-
-    @property  # type: ignore[no-redef]
-    def columns(self) -> Array:
+    def in_full(self) -> Array:
         x, (n, p) = self.matrix, self.shape
         check_dense(n, p, _COPIES)
         columns = jnp.zeros((p, n), self.dtype)
