@@ -175,7 +175,7 @@ def test_ill_conditioned_numbers_beside_a_factor_keep_their_digits(never_dense):
     np.testing.assert_allclose(fit.se[same], centred.se[same], rtol=1e-6)
 
 
-def test_a_number_that_a_factor_determines_is_rank_deficient(never_dense):
+def test_a_number_that_a_factor_determines_is_rank_deficient():
     frame = claims()
     with warnings.catch_warnings(action="ignore"):
         fit = mf.fit(mf.OLS(), FORMULA, frame.assign(b=frame.site.str[1:].astype(float) / 7))
