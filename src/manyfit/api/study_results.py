@@ -124,6 +124,10 @@ class StudyResults:
             raise ValueError("Those cells have no finished chunk yet.")
         return Findings(cells, results, self._inference)
 
+    def _apart(self, column: str) -> str:
+        """A factor keeps its name, such as "error", if one of our columns has the same."""
+        return f"{column}_" if column in self.findings.factors else column
+
     def _frame(
         self, chosen: Findings, rows: Iterable[tuple[Cell, Sequence[Any]]], names: Sequence[str]
     ) -> "pd.DataFrame":
@@ -131,7 +135,9 @@ class StudyResults:
 
         factors = self.findings.factors
         records = [(*map(cell.labels.get, factors), *rest) for cell, rest in rows]
-        return pd.DataFrame(records, columns=[*factors, *names]).assign(**chosen.unfinished)
+        return pd.DataFrame(records, columns=[*factors, *map(self._apart, names)]).assign(
+            **chosen.unfinished
+        )
 
     def summary(
         self,
@@ -219,6 +225,7 @@ class StudyResults:
                     columns = long_form(chunk[name])
                     columns["term"] = np.array(chunk[name].terms, object)[columns["term"]]
                     columns["status"] = causes[columns["status"]]
+                    columns = {self._apart(column): values for column, values in columns.items()}
                     frame = pd.DataFrame(levels | {"estimator": name} | columns)
                     frames.append(frame if asked is None else frame[frame["term"].isin(asked)])
         return pd.concat(frames, ignore_index=True).assign(**findings.unfinished)

@@ -22,10 +22,10 @@ def _by_text(said: Iterable[tuple[str, str]]) -> list[tuple[str, str]]:
     return [(", ".join(each), text) for text, each in names.items()]
 
 
-def replications(findings: Findings) -> str:
+def replications(findings: Findings, errors: bool) -> str:
     counts = sorted({result.summary.replications for result in findings.results})
     span = " to ".join(f"{count:,}" for count in sorted({counts[0], counts[-1]}))
-    return f"{span} replications a cell, with Monte Carlo errors in parentheses."
+    return f"{span} replications a cell{', with Monte Carlo errors in parentheses' * errors}."
 
 
 def meanings(findings: Findings, columns: Sequence[Column]) -> Iterator[str]:

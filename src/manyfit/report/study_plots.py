@@ -39,7 +39,10 @@ _MARKERS = "osD^vPX*h"
 _DASHES = ("-", "--", "-.", ":")  # for when the colours come round again
 _REFERENCE: dict[str, Any] = {"color": "0.5", "linewidth": 0.8, "linestyle": "--"}
 _MOST_PANELS = 60
+_TITLE_WIDTH = 34
 _MOST_RANKED, _MOST_ZIPPED = 20_000, 500
+
+Facet = tuple[dict[str, Any], list[Finding]]  # its levels, and what it shows
 
 
 def _plain(text: object, width: int = 1000) -> str:
@@ -115,8 +118,15 @@ class _Plot:
     def ticks(self, factor: str, levels: Sequence[Any]) -> list[str]:
         return [_plain(self.labels.level(factor, level), 12) for level in levels]
 
-    def titled(self, name: str, facet: str) -> str:
-        return ": ".join(filter(None, [self.labels.name(name), facet]))
+    def titled(self, levels: dict[str, Any], estimator: str | None = None) -> str:
+        """A panel's title, broken between its factors."""
+        lines = [] if estimator is None else [self.labels.name(estimator)]
+        for phrase in self.labels.cell(levels):
+            if lines and len(lines[-1]) + len(phrase) + 2 <= _TITLE_WIDTH:
+                lines[-1] += f", {phrase}"
+            else:
+                lines.append(phrase)
+        return "\n".join(_plain(line, _TITLE_WIDTH) for line in lines)
 
     def levels(self, factor: str) -> list[Any]:
         levels = _distinct(each.cell.labels.get(factor, "") for each in self.found)
@@ -144,15 +154,15 @@ class _Plot:
     def dashes(self, name: str) -> str:
         return _DASHES[self.findings.estimators.index(name) // len(_COLOURS) % len(_DASHES)]
 
-    def facets(self, *used: str) -> list[tuple[str, list[Finding]]]:
-        """A title and the findings for each combination of the factors that are on no axis."""
+    def facets(self, *used: str) -> list[Facet]:
+        """The findings for each combination of the factors that are on no axis."""
         facets: dict[tuple[Any, ...], list[Finding]] = {}
         for each in self.found:
             labels = {
                 f: v for f, v in each.cell.labels.items() if f in self.varying and f not in used
             }
             facets.setdefault(tuple(labels.items()), []).append(each)
-        return [(self.labels.cell(dict(levels)), found) for levels, found in facets.items()]
+        return [(dict(levels), found) for levels, found in facets.items()]
 
     def panels(
         self, titles: Sequence[str], measure_on: str = "", across: int = 0, height: float = 3
@@ -173,9 +183,21 @@ class _Plot:
                 axes.remove()
                 grid[i - across].tick_params(labelbottom=True)
             else:
-                axes.set_title(_plain(titles[i], 34), fontsize=9)
+                axes.set_title(titles[i], fontsize=9)
                 axes.spines[["top", "right"]].set_visible(False)
         return list(grid[:count])
+
+    def facet_panels(self, facets: list[Facet], measure_on: str, height: float = 3) -> list[Axes]:
+        """If several factors make the panels, a row has the levels of the first to change."""
+        first, second, across = facets[0][0], facets[:2][-1][0], 0
+        if len(first) > 1 and (changed := [f for f in first if first[f] != second.get(f)]):
+            count = len(self.levels(changed[-1]))
+            across = (
+                count if count <= 5 and len(facets) % count == 0 and len(facets) <= 4 * count else 0
+            )
+        return self.panels(
+            [self.titled(levels) for levels, _ in facets], measure_on, across, height
+        )
 
     def scale_measure(self, axes: Axes, on: str) -> None:
         axis: Axis = axes.xaxis if on == "x" else axes.yaxis
@@ -232,7 +254,7 @@ class _Plot:
         )
         if scale != "linear" and not (numeric and (scale == "symlog" or levels[0] > 0)):
             raise ValueError(f"The levels of {x} do not fit a {scale} scale: {levels}.")
-        panels = self.panels([title for title, _ in facets], "y")
+        panels = self.facet_panels(facets, "y")
         for axes, (_, found) in zip(panels, facets, strict=True):
             for i, name in enumerate(self.names):
                 own = (each for each in found if each.estimator == name)
@@ -265,7 +287,7 @@ class _Plot:
         start = self.reference or (
             self.values.min(initial=np.inf) / 2 if self.scale == "log" else 0
         )
-        panels = self.panels([t for t, _ in facets], "x", height=0.8 + 0.25 * len(self.names))
+        panels = self.facet_panels(facets, "x", height=0.8 + 0.25 * len(self.names))
         for axes, (_, found) in zip(panels, facets, strict=True):
             for each in found:
                 row, (value, error, _) = self.names.index(each.estimator), each.measured
@@ -297,9 +319,9 @@ class _Plot:
 
     def heatmap(self, x: str, y: str) -> None:
         across, up, titles, grids = self.levels(x), self.levels(y), [], []
-        for title, found in self.facets(x, y):
+        for levels, found in self.facets(x, y):
             for name in self.names:
-                titles.append(self.titled(name, title))
+                titles.append(self.titled(levels, name))
                 grids.append(grid := np.full((len(up), len(across)), np.nan))
                 for cell, _, _, measured in (each for each in found if each.estimator == name):
                     at = up.index(cell.labels.get(y, "")), across.index(cell.labels.get(x, ""))
@@ -310,9 +332,9 @@ class _Plot:
         panels = self.panels(titles, across=min(len(self.names), 6) * (len(self.names) > 1))
         for axes, grid in zip(panels, grids, strict=True):
             image = axes.imshow(grid, norm=norm, cmap=colours, origin="lower", aspect="auto")
-            for axis, factor, levels in (axes.xaxis, x, across), (axes.yaxis, y, up):
-                step = -(-len(levels) // 8)
-                axis.set_ticks(range(0, len(levels), step), self.ticks(factor, levels[::step]))
+            for axis, factor, shown in (axes.xaxis, x, across), (axes.yaxis, y, up):
+                step = -(-len(shown) // 8)
+                axis.set_ticks(range(0, len(shown), step), self.ticks(factor, shown[::step]))
             for i, j in np.argwhere(np.isfinite(grid)) if max(grid.shape) <= 6 else ():
                 dark = np.dot(image.to_rgba(grid[i, j])[:3], [0.3, 0.59, 0.11]) < 0.5
                 colour, text = "white" if dark else "black", decimals.value(grid[i, j])
@@ -378,7 +400,7 @@ class _Plot:
             example = self.findings.estimands[-1]
             raise ValueError(f"A zip plot shows one term's intervals: use coverage:{example}, say.")
         facets, level = self.facets(), self.findings.inference.level
-        titles = [self.titled(name, title) for title, _ in facets for name in self.names]
+        titles = [self.titled(levels, name) for levels, _ in facets for name in self.names]
         panels = self.panels(titles, "x", len(self.names) * (len(self.names) > 1), height=2.2)
         results, reach = {result.cell.id: result for result in self.findings.results}, {}
         for i, (_, found) in enumerate(facets):

@@ -114,7 +114,7 @@ class StudyTables:
         text, rows, breaks = format == "text", list[list[Any]](), {}
         entries = [self._entries(c, j < errors, not text, text) for j, c in enumerate(columns)]
         for block, *own in zip(self._blocks, *entries, strict=True):
-            breaks[len(rows)] = self._labels.cell(block.levels)
+            breaks[len(rows)] = ", ".join(self._labels.cell(block.levels))
             levels = [] if headed else self._levels(block)
             for name in block.estimators:
                 rows.append([*levels, self._labels.name(name), *(entry.get(name) for entry in own)])
@@ -124,31 +124,46 @@ class StudyTables:
         notes = list(self._footnotes(rows)) if last else []
         return Table(header, rows, self._wording.title, notes, breaks if headed else set(breaks))
 
-    def _wide(self, column: Column, mark: bool, pad: bool) -> Table:
-        """One measure, with the estimators side by side."""
-        entries = self._entries(column, True, mark, pad)
+    def _wide(self, mark: bool, pad: bool, error: bool = True, headed: bool = False) -> Table:
+        """The first column, with the estimators side by side.
+
+        If ``headed``, all the factors but the last are headings over groups of rows.
+        """
+        column, split = self.columns[0], len(self._factors) - 1 if headed else 0
+        entries = self._entries(column, error, mark, pad)
         names = [name for name in self._findings.estimators if any(name in e for e in entries)]
-        rows = [
-            [*self._levels(block), *map(own.get, names)]
-            for block, own in zip(self._blocks, entries, strict=True)
-        ]
+        groups: dict[str, list[list[Any]]] = {}
+        for block, own in zip(self._blocks, entries, strict=True):
+            above = {f: block.levels[f] for f in self._factors[:split] if f in block.levels}
+            row = [*self._levels(block)[split:], *map(own.get, names)]
+            groups.setdefault(", ".join(self._labels.cell(above)), []).append(row)
+        rows, breaks = list[list[Any]](), {}
+        for heading, group in groups.items():
+            breaks[len(rows)] = heading
+            rows += group
         title = ": ".join(filter(None, [self._wording.title, self._labels.heading(column)]))
-        header = list(map(self._labels.name, [*self._factors, *names]))
-        return Table(header, rows, title, list(self._footnotes(rows)))
+        header = list(map(self._labels.name, [*self._factors[split:], *names]))
+        return Table(header, rows, title, list(self._footnotes(rows)), breaks)
 
     def render(self, format: str) -> str:
-        count, text = len(self.columns), format == "text"
         for table in self._layouts(format):
             if table.fits(format):
                 return table.render(format)
+        count = len(self.columns)
+
+        def fits(part: Sequence[Column]) -> bool:
+            return self._long(part, format, count, True, False).fits(format)
+
         parts: list[list[Column]] = [[]]
         for column in self.columns:
-            wider = self._long([*parts[-1], column], format, count, True, False)
-            if parts[-1] and not wider.fits(format):
+            if parts[-1] and not fits([*parts[-1], column]):
                 parts.append([])
             parts[-1].append(column)
+        size = math.ceil(count / len(parts))
+        even = [self.columns[i : i + size] for i in range(0, count, size)]
+        parts = even if all(map(fits, even)) else parts
         tables = [self._long(part, format, count, True, part is parts[-1]) for part in parts]
-        if not (text or self._wording.title):  # only a title or notes make a LaTeX table float
+        if format == "latex" and not self._wording.title:  # a title or notes make a table float
             tables[:-1] = [dataclasses.replace(t, notes=["Continued."]) for t in tables[:-1]]
         return "\n".join(table.render(format) for table in tables)
 
@@ -156,7 +171,9 @@ class StudyTables:
         """From the best to the narrowest. If none fits, the table is split."""
         count, text = len(self.columns), format == "text"
         if count == 1:
-            yield self._wide(self.columns[0], not text, text)
+            yield self._wide(not text, text)
+            if len(self._factors) > 1:
+                yield self._wide(not text, text, headed=True)
         if not text:
             yield self._long(self.columns, format, count, False)
         # In a terminal, later columns give up their errors to fit.
@@ -166,8 +183,10 @@ class StudyTables:
     def overview(self) -> str:
         """The first measure in every cell, if that is compact, and then each across the cells."""
         lead, labels = self.columns[0], self._labels
-        first = dataclasses.replace(self._wide(lead, True, True), notes=())
-        shown = len(first.rows) <= _MOST_COMPARED and first.fits("text")
+        tables = (self._wide(True, True, error) for error in (True, False))
+        compact = tables if len(self._blocks) <= _MOST_COMPARED else ()
+        fitting = (dataclasses.replace(t, notes=()) for t in compact if t.fits("text"))
+        first = next(fitting, None)
         marks = [self._marks(block, lead) for block in self._blocks]
         by_estimand: dict[str, list[int]] = {}
         for i, block in enumerate(self._blocks):
@@ -177,17 +196,23 @@ class StudyTables:
             breaks[len(rows)] = labels.name(estimand)
             for name in self._findings.estimators:
                 if own := [i for i in places if name in self._blocks[i].estimators]:
-                    wins = Number(f"{sum(name in marks[i] for i in own)} of {len(own)}")
+                    ranked = [name in marks[i] for i in own if marks[i]]
+                    wins = Number(f"{sum(ranked)} of {len(ranked)}") if ranked else None
                     typical = [self._typical(column, name, own) for column in self.columns]
                     rows.append([labels.name(name), *[wins] * any(marks), *typical])
         header = [labels.name("estimator"), *[("best or", "tied in")] * any(marks)]
         title = "Medians over the cells, and mean rates"
-        title = title if shown else ": ".join(filter(None, [self._wording.title, title]))
+        title = title if first else ": ".join(filter(None, [self._wording.title, title]))
         legend = f"Best is judged by {labels.heading(lead)}."
-        legend += " * marks the best in a cell, and ~ its statistical ties (5% level)." * shown
-        notes = [legend] * any(marks) + list(self._footnotes([]))
+        legend += " * marks the best in a cell, and ~ its statistical ties (5% level)." * bool(
+            first
+        )
+        errors = first is not None and any(
+            "(" in e.text for e in first.rows[0] if isinstance(e, Number)
+        )
+        notes = [legend] * any(marks) + list(self._footnotes([], errors))
         second = Table([*header, *map(labels.lines, self.columns)], rows, title, notes, breaks)
-        return f"{first.render()}\n" * shown + second.render()
+        return "\n".join(table.render() for table in (first, second) if table)
 
     def _typical(self, column: Column, name: str, places: list[int]) -> Number | None:
         found = (self._blocks[i].found.get(column, {}).get(name) for i in places)
@@ -196,9 +221,9 @@ class StudyTables:
         middle = statistics.fmean if column.measure in ("failures", *RATES) else statistics.median
         return Number(self._decimals[column].value(middle(values))) if values else None
 
-    def _footnotes(self, rows: Sequence[Sequence[Any]]) -> Iterator[str]:
+    def _footnotes(self, rows: Sequence[Sequence[Any]], errors: bool = True) -> Iterator[str]:
         findings, meanings = self._findings, study_notes.meanings(self._findings, self.columns)
-        yield " ".join([study_notes.replications(findings), *meanings])
+        yield " ".join([study_notes.replications(findings, errors), *meanings])
         if any(isinstance(entry, Number) and entry.mark for row in rows for entry in row):
             yield "The best estimator is in bold, and its statistical ties (5% level) are marked."
         yield from study_notes.degrees(findings, self.columns, self._labels)

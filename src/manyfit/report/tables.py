@@ -10,17 +10,35 @@ import unicodedata
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from numbers import Integral, Real
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from manyfit.core.checks import choose
 from manyfit.core.text import printable, spelt_out
 from manyfit.report.latex import FALLBACK, latex_text
 
 WIDTH = 100  # of text, in characters
-# LaTeX's article class has lines of 345 points. Each size's em, and the gap between its columns.
-_LINE_POINTS = 345
-_LATEX_SIZES = {"": (10, 12), "small": (9.25, 8), "footnotesize": (8.5, 6), "scriptsize": (8, 5)}
-_LATEX_ROWS = 36  # that fit on a page with a caption and notes
+# In points, from LaTeX's article class: the text block, and a table's caption, header and rules.
+_LINE, _PAGE, _AROUND_TABLE = 345, 550, 85
+_STRETCH = 1.15  # of the rows, or an underline would touch the one below
+_MOST_EMS = 12  # of a column of text, in a table that is otherwise too wide
+_MOST_HEADING = 75  # characters, beyond which a heading over rows is wrapped
+
+
+class _Type(NamedTuple):
+    """A size of type in LaTeX, and in points its em, its line and the gap between columns."""
+
+    command: str
+    em: float
+    line: float
+    gap: float
+
+
+_TYPES = (
+    _Type("", 10, 12, 12),
+    _Type(r"\small", 9.25, 11, 8),
+    _Type(r"\footnotesize", 8.5, 9.5, 6),
+    _Type(r"\scriptsize", 8, 8, 5),
+)
 
 
 @dataclass(frozen=True)
@@ -56,7 +74,7 @@ class Table:
         """Whether it is narrow enough for a terminal or a page. Other formats can scroll."""
         if format == "text":
             return max(map(_width, self.render().splitlines())) <= WIDTH
-        return format != "latex" or _latex_size(self) is not None
+        return format != "latex" or _latex_type(self) is not None
 
     def __str__(self) -> str:
         return self.render().rstrip("\n")
@@ -183,29 +201,36 @@ def _markdown(table: Table) -> str:
     return "\n\n".join(filter(None, parts)) + "\n"
 
 
-def _latex_size(table: Table) -> str | None:
-    """The largest size of type at which the table fits a line, by a rough count of ems."""
+def _ems(table: Table) -> list[float]:
+    """Roughly how wide each column is set."""
 
     def ems(text: str) -> float:
         narrow, wide = sum(map(text.count, " .,():;'ijltf")), sum(map(str.isupper, text))
         return 0.51 * _width(text) - 0.18 * narrow + 0.25 * (wide + sum(map(text.count, "-%mw")))
 
+    def set_as(text: str) -> str:
+        return "".join(c if "mfUnicode" not in latex_text(c) else "U+0000 " for c in text)
+
     # Bold is wider, by about one character in an entry.
-    columns = list(zip(*_two_headers(table, printable, "{}0", "{}"), strict=True))
-    width = sum(max(map(ems, column)) for column in columns)
-    for size, (em, gap) in _LATEX_SIZES.items():
-        if width * em + gap * len(columns) <= _LINE_POINTS:
-            return size
-    return None
+    columns = zip(*_two_headers(table, printable, "{}0", "{}"), strict=True)
+    return [max(ems(t if t.isascii() else set_as(t)) for t in column) for column in columns]
 
 
-def _pages(table: Table) -> list[range]:
+def _latex_type(table: Table) -> _Type | None:
+    """The largest at which the table fits a line."""
+    ems = _ems(table)
+    return next((t for t in _TYPES if sum(ems) * t.em + t.gap * len(ems) <= _LINE), None)
+
+
+def _pages(table: Table, line: float) -> list[range]:
     """A float cannot run over a page, so a long table is cut, between groups where it can be."""
+    notes = sum(3 + 9.5 * math.ceil(len(note) / 80) for note in table.notes)
+    most = max(_PAGE - _AROUND_TABLE - notes, _PAGE / 3) / line
     firsts, lines, group = [0], 0.0, 0
     for i in range(len(table.rows)):
         if i in table.breaks:
-            group, lines = i, lines + (1.4 if isinstance(table.breaks, Mapping) else 0.4)
-        if (lines := lines + 1) > _LATEX_ROWS:
+            group, lines = i, lines + 5 / line + isinstance(table.breaks, Mapping)
+        if (lines := lines + 1) > most:
             firsts.append(group if group > firsts[-1] else i)
             lines = i - firsts[-1] + 2
     return list(map(range, firsts, [*firsts[1:], len(table.rows)]))
@@ -218,34 +243,40 @@ def _latex(table: Table) -> str:
         return " & ".join(re.sub(r"(^|[{(])-(?=\d)", r"\1$-$", text) for text in row) + r" \\"
 
     def tabular(page: range) -> list[str]:
-        lines = [rf"\begin{{tabular}}{{{columns}}}", r"\toprule", *headers, r"\midrule"]
+        lines = [rf"\begin{{tabular}}{{{''.join(columns)}}}", r"\toprule", *headers, r"\midrule"]
         for i in page:
             lines += [r"\addlinespace"] * (i in table.breaks and i > page.start)
             if isinstance(table.breaks, Mapping) and table.breaks.get(i):
                 heading = latex_text(table.breaks[i])
-                lines.append(rf"\multicolumn{{{len(columns)}}}{{l}}{{\emph{{{heading}}}}} \\")
+                form = "l" if len(table.breaks[i]) <= _MOST_HEADING else r"p{0.9\linewidth}"
+                lines.append(rf"\multicolumn{{{len(columns)}}}{{{form}}}{{\emph{{{heading}}}}} \\")
             lines.append(line(rows[i]))
         return [*lines, r"\bottomrule", r"\end{tabular}"]
 
     def floating(page: range) -> list[str]:
         title = latex_text(table.title) + (" (continued)" if page.start else "")
         lines = [r"\begin{table}", r"\centering"]
-        lines += [rf"\caption{{{title}}}", r"\smallskip"] if table.title else []
-        if size:
-            lines.append(rf"\{size}\setlength{{\tabcolsep}}{{{_LATEX_SIZES[size][1] / 2:g}pt}}")
-        lines += tabular(page)
+        if table.title:
+            lines += [r"\addtocounter{table}{-1}"] * bool(page.start)
+            lines += [rf"\caption{{{title}}}", r"\smallskip"]
+        if size.command:
+            lines.append(rf"{size.command}\setlength{{\tabcolsep}}{{{size.gap / 2:g}pt}}")
+        lines += [rf"\renewcommand{{\arraystretch}}{{{_STRETCH}}}", *tabular(page)]
         for note in table.notes if page.stop == len(rows) else ():
             lines.append(rf"\par\smallskip{{\footnotesize\raggedright {latex_text(note)}\par}}")
         return [*lines, r"\end{table}"]
 
     above, header, *rows = _two_headers(table, latex_text, r"\textbf{{{}}}", r"\underline{{{}}}")
     headers = [line(above), line(header)] if any(above) else [line(header)]
-    columns = "".join("r" if right else "l" for right in _flush_right(table))
-    size = _latex_size(table)
-    size = "scriptsize" if size is None else size
+    columns = ["r" if right else "l" for right in _flush_right(table)]
+    size = (fitting := _latex_type(table)) or _TYPES[-1]
+    for j, ems in enumerate(() if fitting else _ems(table)):
+        columns[j] = f"p{{{_MOST_EMS}em}}" if columns[j] == "l" and ems > _MOST_EMS else columns[j]
     if table.title or table.notes:
         # LaTeX holds only so many floats before it must place them.
-        body = "\n\\clearpage\n".join("\n".join(floating(page)) for page in _pages(table))
+        body = "\n\\clearpage\n".join(
+            "\n".join(floating(page)) for page in _pages(table, _STRETCH * size.line)
+        )
     else:
         body = "\n".join(tabular(range(len(rows))))
     return f"{FALLBACK}\n" * (r"\mfUnicode" in body) + body + "\n"

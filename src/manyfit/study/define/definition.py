@@ -26,8 +26,7 @@ TOO_DEEP = f"Tables and lists are nested too deeply: the limit is {MOST_DEPTH} l
 # Results have a column per factor beside these.
 _COLUMNS = (
     "estimator", "baseline", "term", "measure", "value", "mcse", "replications", "replication",
-    "estimate", "se", "truth", "df_interval", "status", "cause", "failures", "failure_rate",
-    "warnings", "warning_rate", "message",
+    "estimate", "se", "truth", "df_interval", "status", "cause", "failures",
 )  # fmt: skip
 
 

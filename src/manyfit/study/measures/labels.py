@@ -41,13 +41,12 @@ class Labels:
         shown = self.name(level) if factor == "term" else str(level)
         return self._given.get(f"{factor}:{level}", shown)
 
-    def cell(self, levels: Mapping[str, Any]) -> str:
-        return ", ".join(
-            self.level(factor, level)
-            if factor == "term"
-            else f"{self.name(factor)} = {self.level(factor, level)}"
+    def cell(self, levels: Mapping[str, Any]) -> list[str]:
+        """A phrase for each factor. An estimand's name needs no introduction."""
+        return [
+            f"{self.name(factor)} = " * (factor != "term") + self.level(factor, level)
             for factor, level in levels.items()
-        )
+        ]
 
     def lines(self, column: Column) -> tuple[str, str]:
         """A column's heading, in two lines of which the first may be empty."""

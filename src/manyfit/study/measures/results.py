@@ -22,10 +22,10 @@ _OF_COEFFICIENTS = (
 _OF_ESTIMANDS = (
     "rmse",
     "bias",
-    "empirical_se",
-    "model_se",
     "coverage",
     "rejection",
+    "empirical_se",
+    "model_se",
     "failure_rate",
 )
 
