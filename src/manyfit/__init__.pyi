@@ -7,6 +7,8 @@ from . import scenarios as scenarios
 from .api.across.theta import shrink_theta as shrink_theta
 from .api.comparison import compare as compare
 from .api.fitting import fit as fit
+from .api.groups import Groups as Groups
+from .api.groups import fit_groups as fit_groups
 from .api.power import sample_size as sample_size
 from .api.resampling import bootstrap as bootstrap
 from .api.resampling import permutation_test as permutation_test

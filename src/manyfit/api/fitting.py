@@ -11,6 +11,7 @@ from manyfit.batch.fitting import check_options, ready
 from manyfit.batch.layout import engine_settings
 from manyfit.batch.partial import fit_partially
 from manyfit.batch.snapshot import Snapshot
+from manyfit.core.checks import check_level
 from manyfit.core.data import Data
 from manyfit.core.habits import refusing_habits
 from manyfit.core.indexes import index_of, shared_index
@@ -56,6 +57,7 @@ def fit(  # type: ignore[misc]
     A formula is evaluated as Python code, on a pandas or Polars frame or a file. ``weights`` and
     ``offset`` can then name columns. ``by`` names the columns whose groups are fitted apart, and
     the result is a frame with a row per group and term, with intervals at ``level`` (0.95).
+    ``fit_groups`` gives their predictions, residuals and sandwiches too.
 
     ``clusters`` holds a label for each row, ``(n,)`` or ``(R, n)``, or names a column. Standard
     errors, tests and intervals then allow for any correlation within clusters.
@@ -102,6 +104,7 @@ def fit(  # type: ignore[misc]
         result = fit_frame(estimator, frame, options)
         result._index = index_of(data)
         return result
-    from manyfit.api.groups import fit_groups
+    from manyfit.api.groups import Groups
 
-    return fit_groups(estimator, frame, options, 0.95 if level is None else level)
+    level = check_level(0.95 if level is None else level)
+    return Groups(estimator, frame, options).tidy(level)

@@ -1,185 +1,224 @@
-"""One fit of a formula for each group of a long frame."""
+"""``manyfit.fit_groups``: one fit of a formula for each group of a long frame."""
 
 import warnings
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, TypeVar
+from collections.abc import Callable, Sequence
+from copy import deepcopy
+from typing import Any
 
-import jax
 import numpy as np
 import pandas as pd
 
-from manyfit.api.formulas import adapt, enough_rows
-from manyfit.api.result import FitWarning, warn_of_failures
-from manyfit.batch.fitting import fit_batch, ready
-from manyfit.batch.layout import cores, engine_settings
-from manyfit.batch.statistics import map_statistic
-from manyfit.core.checks import check_level
-from manyfit.core.data import Data, Fit
+from manyfit.api.formulas import model_frame
+from manyfit.api.group_fits import GroupFits
+from manyfit.api.result import FitWarning, Result, count_failures, warn_of_failures
+from manyfit.batch.arrays import as_numbers
+from manyfit.batch.fitting import check_options
+from manyfit.core.checks import check_choice, check_count, check_level
+from manyfit.core.indexes import index_of, shared_index
 from manyfit.core.limits import check_memory
 from manyfit.core.status import Status
-from manyfit.estimators.contract import Estimator, Kind
-from manyfit.frames.causes import explain, lacking_levels, too_few
-from manyfit.frames.groups import Chunk, chunks, unpadded_chunks
+from manyfit.estimators.contract import Estimator
+from manyfit.estimators.function import as_estimator
+from manyfit.frames.expressions import caller_frame
+from manyfit.frames.groups import chunks
 from manyfit.frames.model import ModelFrame
-from manyfit.inference.profile import profile_interval, profile_tests
+from manyfit.frames.new_groups import new_rows
+from manyfit.inference.covariance import named
+from manyfit.inference.prediction import SCALES, Prediction
+from manyfit.inference.profile import Method
+from manyfit.inference.residuals import RESIDUALS
 from manyfit.report.summary import coefficient_columns, tidy_frame
 
-T = TypeVar("T")
-
-_MOST_AHEAD = 4
-_PROFILED = ["statistic", "p_value", "conf_low", "conf_high"]
-_ROW_BYTES = 200  # of the result, with the arrays that it is made from
+_ROW_BYTES = 200  # of the table, with the arrays that it is made from
 
 
 def fit_groups(
-    estimator: Estimator, frame: ModelFrame, options: dict[str, Any], level: float
-) -> pd.DataFrame:
-    """A row per group and term."""
-    if options["on_device"]:
-        raise ValueError("on_device cannot be used with by, whose result is a data frame.")
-    level = check_level(level)
-    grouping, p = frame.grouping, len(frame.encoder.columns)
-    assert grouping is not None
-    count = len(grouping.keys)
-    check_memory(f"A table of {count:,} groups and {p:,} terms", count * p * _ROW_BYTES)
-    with engine_settings():
-        estimator, _, y = adapt(estimator, frame, int(grouping.sizes.max()))
-        status, causes = _ruled_out(estimator, frame, grouping.sizes)
+    estimator: Estimator | Callable[..., Any],
+    formula: str,
+    data: Any,
+    by: str | Sequence[str],
+    *,
+    weights: Any = None,
+    offset: Any = None,
+    clusters: Any = None,
+    dtype: Any = "float64",
+    threads: int | None = None,
+) -> "Groups":
+    """Fit ``formula`` to each group of ``data`` apart. ``by`` names a column, or several.
 
-        def gather(chunk: Chunk) -> tuple[np.ndarray, Data]:
-            rows, real = grouping.padded(*chunk)
-            data = frame.arrays(y, rows)
-            if not estimator.drops_rows_by_weight:
-                return chunk.groups, data
-            weights = real if data.weights is None else np.where(real, data.weights, 0)
-            labels = data.groups
-            if labels is not None:
-                labels = estimator.replace(groups=labels).prepare(data)[1].groups
-            return chunk.groups, data.replace(weights=weights, groups=labels)
-
-        profiles = estimator.profiles_by_default and frame.clusters is None
-        fits, profiled = [], np.full((count, p, len(_PROFILED) * profiles), np.nan)
-        divide = chunks if estimator.drops_rows_by_weight else unpadded_chunks
-        plan = divide(grouping.sizes, status == Status.OK, p)
-        for groups, data in _ahead(gather, plan, (options["threads"] or cores()) // 2):
-            fitted = fit_batch(*ready(estimator, data), **options)
-            status[groups] = fitted.status
-            if profiles:
-                profiled[groups] = _profiled(*ready(estimator, data), fitted, level, options)
-            fits.append((groups, fitted))
-    for group in np.flatnonzero(status).tolist():
-        if group not in causes:
-            causes[group] = explain(
-                frame, y, grouping.rows(group), Status(status[group]), estimator
-            )
-
-    table = _table(estimator, frame, _assemble(fits, len(status), p), status, causes, level)
-    if profiles:
-        table[_PROFILED] = profiled.reshape(count * p, -1)
-    table.attrs["dropped"] = frame.dropped
-    if unlabelled := frame.dropped - int(frame.dropped_by_group.sum()):
-        message = f"{unlabelled:,} row(s) have no group label, and were dropped."
-        warnings.warn(message, FitWarning, stacklevel=3)
-    warn_of_failures(status, "groups", stacklevel=4)
-    return table
+    The other arguments are those of ``manyfit.fit``. A setting made with ``each`` has a value for
+    each group, in the order of ``Groups.keys``.
+    """
+    estimator, options = as_estimator(estimator), check_options(dtype=dtype, threads=threads)
+    if not isinstance(formula, str) or by is None:
+        raise ValueError(
+            'fit_groups takes a formula, as in fit_groups(estimator, "y ~ a", data, by="store").'
+        )
+    frame = model_frame(estimator, formula, data, weights, offset, by, clusters=clusters)
+    _detach(frame)
+    return Groups(estimator, frame, options, index_of(data))
 
 
-def _profiled(
-    estimator: Estimator, data: Data, fit: Fit, level: float, options: dict[str, Any]
-) -> np.ndarray:
-    """``(groups, p, 4)``: the columns in which likelihood ratios replace Wald's figures."""
-    test = map_statistic(profile_tests, estimator, data, fit, {}, batched={}, **options)
-    limits = map_statistic(
-        profile_interval, estimator, data, fit, {"level": level}, batched={}, **options
+def _detach(frame: ModelFrame) -> None:
+    """Give it copies of what it shares with the caller's data, which may yet be changed."""
+    frame.y, frame.values = deepcopy((frame.y, frame.values))
+    frame.weights, frame.groups, frame.clusters = map(
+        deepcopy, (frame.weights, frame.groups, frame.clusters)
     )
-    return np.dstack([test.statistic, test.p_value, limits])
+    frame.offsets = [(variable, values.copy()) for variable, values in frame.offsets]
+    frame.rows.detach()
 
 
-def _ruled_out(
-    estimator: Estimator, frame: ModelFrame, sizes: np.ndarray
-) -> tuple[np.ndarray, dict[int, str]]:
-    """The groups that need no fit to fail, which spares them the slow and careful pass."""
-    p = len(frame.encoder.columns)
-    status = np.zeros(len(sizes), np.int8)
-    # A selection leaves out the column of a level that a group lacks.
-    causes = {} if estimator.kind is Kind.SELECTED else lacking_levels(frame)
-    status[list(causes)] = Status.RANK_DEFICIENT
-    if frame.clusters is not None and frame.grouping is not None:
-        distinct = pd.Series(frame.clusters).groupby(frame.grouping.codes).nunique()
-        for group in distinct.index[distinct < 2].tolist():
-            status[group], causes[group] = (
-                Status.TOO_FEW_OBSERVATIONS,
-                "all rows are in one cluster",
-            )
-    short = [n for n in np.unique(sizes).tolist() if not enough_rows(estimator, n, p)]
-    for group in np.flatnonzero(np.isin(sizes, short)).tolist():
-        status[group], causes[group] = Status.TOO_FEW_OBSERVATIONS, too_few(int(sizes[group]), p)
-    return status, causes
+class Groups:
+    """A fit for each group. What has a value per row comes back on the index of its frame."""
 
+    def __init__(
+        self, estimator: Estimator, frame: ModelFrame, options: dict[str, Any], index: Any = None
+    ) -> None:
+        if options["on_device"]:
+            raise ValueError("on_device cannot be used with by, whose result is a data frame.")
+        assert frame.grouping is not None
+        count, p = len(frame.grouping.keys), len(frame.encoder.columns)
+        check_memory(f"A table of {count:,} groups and {p:,} terms", count * p * _ROW_BYTES)
+        self._frame, self._index = frame, index
+        self._fits = GroupFits(estimator, frame, options)
+        stacklevel = caller_frame()[1]
+        if unlabelled := frame.dropped - int(frame.dropped_by_group.sum()):
+            message = f"{unlabelled:,} row(s) have no group label, and were dropped."
+            warnings.warn(message, FitWarning, stacklevel=stacklevel)
+        warn_of_failures(self._fits.status, "groups", stacklevel + 1, self._fits.partial)
 
-def _ahead(work: Callable[[Any], T], items: Iterable[Any], threads: int) -> Iterator[T]:
-    """``map``, with a few results prepared in other threads while the caller uses the last."""
-    if not threads:
-        yield from map(work, items)
-        return
-    pending: deque[Future[T]] = deque()
-    with ThreadPoolExecutor(threads := min(threads, _MOST_AHEAD), "manyfit") as pool:
-        for item in items:
-            pending.append(pool.submit(work, item))
-            if len(pending) > threads:
-                yield pending.popleft().result()
-        yield from (future.result() for future in pending)
+    @property
+    def keys(self) -> pd.DataFrame:
+        """The labels of the groups, a row each, in the order of ``tidy``."""
+        return self._fits.grouping.keys.copy()
 
+    @property
+    def failures(self) -> dict[Status, int]:
+        """The number of failed groups by cause, those with partial answers included."""
+        return count_failures(self._fits.status)
 
-def _assemble(fits: list[tuple[np.ndarray, Fit]], count: int, p: int) -> Fit:
-    """The chunks' results in the order of the groups, with NaN for groups that had no fit."""
-    if not fits:
-        each = np.full(count, np.nan)
-        per_term: Any = np.full((count, p), np.nan)
-        return Fit(per_term, per_term, each, each, df_resid=each)
-    places = np.concatenate([groups for groups, _ in fits])
+    def __len__(self) -> int:
+        return len(self._fits.status)
 
-    def join(*parts: np.ndarray) -> np.ndarray:
-        whole = np.full((count, *parts[0].shape[1:]), np.nan)
-        whole[places] = np.concatenate(parts)
-        return whole
+    def __repr__(self) -> str:
+        name, failed = type(self._fits.one).__name__, sum(self.failures.values())
+        counts = f"{len(self):,} groups, {failed:,} failed, {self._fits.partial.sum():,} partial"
+        return f"<{name} fits of {self._frame.formula!r}: {counts}>"
 
-    def scalars(fit: Fit) -> Fit:
-        return fit.replace(extra={name: v for name, v in fit.extra.items() if v.ndim == 1})
+    def tidy(
+        self, level: float = 0.95, cov: str | None = None, method: Method | None = None
+    ) -> pd.DataFrame:
+        """A row per group and term. ``cov="hc3"``, say, gives each group's own sandwich."""
+        fits, terms = self._fits, self._frame.encoder.terms
+        tidy = tidy_frame(terms, self._columns(check_level(level), cov, method), fits.status)
+        reasons = np.zeros(len(self), np.int32)
+        reasons[list(fits.causes)] = 1 + np.arange(len(fits.causes))
+        answered = (fits.status == Status.OK) | fits.partial
+        per_group = {
+            "cause": pd.Index(["", *fits.causes.values()]).array.take(reasons),
+            "nobs": fits.grouping.sizes,
+            "dropped": self._frame.dropped_by_group,
+            "dispersion": fits.fit.dispersion,
+            "deviance": fits.fit.deviance,
+            **{name: np.where(answered, v, np.nan) for name, v in fits.fit.extra.items()},
+        }
+        group = np.arange(len(self)).repeat(len(terms))
+        columns = dict(tidy.drop(columns="data_set").items())
+        columns |= {name: values.take(group) for name, values in per_group.items()}
+        keys = {
+            f"by_{name}" if name in columns else name: labels.array.take(group)
+            for name, labels in fits.grouping.keys.items()
+        }
+        table = pd.DataFrame(keys | columns, copy=False)
+        table.attrs["dropped"] = self._frame.dropped
+        return table
 
-    return jax.tree.map(join, *(scalars(fit) for _, fit in fits))
+    def _columns(self, level: float, cov: str | None, method: Method | None) -> dict[str, Any]:
+        fit, estimator = self._fits.fit, self._fits.one
+        df = np.full(len(self), np.inf) if estimator.fixed_dispersion else fit.df_resid
+        df = df if fit.df is None else fit.df
+        kept = coefficient_columns(*map(np.copy, (fit.coef, fit.se, df)), level)
+        profiles = estimator.profiles_by_default and fit.cov_type == "model"
+        if named(cov, fit.cov_type) == fit.cov_type and method is None and not profiles:
+            return kept
+        found: dict[str, Any] = {}
+        for (groups, _), result in self._fits.results():
+            for name, values in result._columns(level, cov, method).items():
+                found.setdefault(name, np.full(fit.coef.shape, np.nan))[groups] = values
+        return found or kept
 
+    def predict(self, new: Any = None, offset: Any = None, scale: str = "response") -> pd.Series:
+        """Each row's mean under its own group's fit, at the data or at the frame ``new``.
 
-def _table(
-    estimator: Estimator,
-    frame: ModelFrame,
-    fit: Fit,
-    status: np.ndarray,
-    causes: dict[int, str],
-    level: float,
-) -> pd.DataFrame:
-    assert frame.grouping is not None
-    terms, count = frame.encoder.terms, len(status)
-    df = np.full(count, np.inf) if estimator.fixed_dispersion else fit.df_resid
-    df = df if fit.df is None else fit.df
-    reasons = np.zeros(count, np.int32)
-    reasons[list(causes)] = 1 + np.arange(len(causes))
-    per_group = {
-        "cause": pd.Index(["", *causes.values()]).array.take(reasons),
-        "nobs": frame.grouping.sizes,
-        "dropped": frame.dropped_by_group,
-        "dispersion": fit.dispersion,
-        "deviance": fit.deviance,
-        **{name: np.where(status == Status.OK, v, np.nan) for name, v in fit.extra.items()},
-    }
-    group = np.arange(count).repeat(len(terms))
-    tidy = tidy_frame(terms, coefficient_columns(fit.coef, fit.se, df, level), status)
-    columns = dict(tidy.drop(columns="data_set").items())
-    columns |= {name: values.take(group) for name, values in per_group.items()}
-    keys = {
-        f"by_{name}" if name in columns else name: labels.array.take(group)
-        for name, labels in frame.grouping.keys.items()
-    }
-    return pd.DataFrame(keys | columns, copy=False)
+        ``scale="link"`` gives the linear predictor. A row that no fit determines gets NaN.
+        """
+        check_choice("scale", scale, SCALES)
+        table = self._at(new, offset, ["prediction"], lambda fit, *at: [fit.predict(*at, scale)])
+        return table["prediction"]
+
+    def predict_interval(
+        self,
+        new: Any = None,
+        offset: Any = None,
+        scale: str = "response",
+        level: float = 0.95,
+        cov: str | None = None,
+    ) -> pd.DataFrame:
+        """``predict`` as ``mean``, with its interval from ``lower`` to ``upper``, and ``se``."""
+        check_choice("scale", scale, SCALES)
+        settings = scale, check_level(level), named(cov, self._fits.fit.cov_type)
+        return self._at(
+            new, offset, Prediction._fields, lambda fit, *at: fit.predict_interval(*at, *settings)
+        )
+
+    def residuals(self, kind: str = "response", seed: int = 0) -> pd.Series:
+        """``kind`` is "response", "pearson", "deviance", "weighted" or "quantile"."""
+        check_choice("kind of residual", kind, RESIDUALS)
+        check_count("seed", seed)
+        seeds = np.random.default_rng(seed)  # one for each batch, or their jitter would repeat
+
+        def of(fit: Result) -> list[Any]:
+            return [fit.residuals(kind, int(seeds.integers(2**63)))]
+
+        return self._at_data(["residual"], of)["residual"]
+
+    def _at_data(self, names: Sequence[str], compute: Callable[[Result], Any]) -> pd.DataFrame:
+        """With NaN in the rows that were not fitted."""
+        kept = self._frame.rows
+        found, positions = np.full((len(names), kept.source.size), np.nan), kept.positions
+        for chunk, result in self._fits.results():
+            rows, real = self._fits.grouping.padded(*chunk)
+            found[:, positions[rows[real]]] = [values[real] for values in compute(result)]
+        return pd.DataFrame(dict(zip(names, found, strict=True)), self._index)
+
+    def _at(
+        self, new: Any, offset: Any, names: Sequence[str], compute: Callable[..., Any]
+    ) -> pd.DataFrame:
+        if new is None:
+            if offset is not None:
+                raise ValueError("offset goes with new rows. Give the frame as new.")
+            return self._at_data(names, lambda result: compute(result, None, None))
+        shared_index(index_of(new), {"offset": offset}, "new")
+        grouping, x, read = new_rows(self._frame, new)
+        offset = self._offset(read, offset, len(x))
+        found, sizes = np.full((len(names), len(x)), np.nan), grouping.sizes[: len(self)]
+        # Groups with like numbers of new rows go together, so that few are padding.
+        for alike, _ in chunks(sizes, sizes > 0, x.shape[1]):
+            for (groups, _), result in self._fits.results(np.bincount(alike, None, len(self)) > 0):
+                rows, real = grouping.padded(groups, sizes[groups].max())
+                parts = compute(result, x[rows], None if offset is None else offset[rows])
+                found[:, rows[real]] = [values[real] for values in parts]
+        return pd.DataFrame(dict(zip(names, found, strict=True)), index_of(new))
+
+    def _offset(self, read: np.ndarray | None, given: Any, rows: int) -> np.ndarray | None:
+        if given is None:
+            if read is None and self._frame.offsets:
+                raise ValueError("The fits have an offset, so give offset for the new rows too.")
+            return read
+        if read is not None:
+            raise ValueError("offset cannot be given: it is read from the new frame.")
+        given = np.asarray(as_numbers("offset", given))
+        if given.shape not in ((), (rows,)):
+            raise ValueError(f"offset must have shape ({rows},), not {given.shape}.")
+        return np.broadcast_to(given, rows)

@@ -80,7 +80,7 @@ def fit(
 ) -> None:
     """Fit a formula to a file, by one or more methods. Exits with 1 if a fit fails."""
     from manyfit.api.formulas import fit_frame, model_frame
-    from manyfit.api.groups import fit_groups
+    from manyfit.api.groups import Groups
     from manyfit.batch.fitting import check_options
     from manyfit.cli import methods, output
     from manyfit.core.checks import check_level
@@ -90,8 +90,6 @@ def fit(
     check_choice("format", format := format.lower(), output.FORMATS)
     if cov is not None:
         check_choice("cov", cov := cov.lower(), COVARIANCES)
-    if by and cov not in (None, "cr2" if clusters else "model"):
-        raise ValueError("--cov cannot be used with --by, which reports each fit's default errors.")
     if lr_test and (by or format == "csv"):
         raise ValueError("--lr-test needs text or JSON output, and cannot be used with --by.")
     check_level(level)
@@ -126,7 +124,7 @@ def fit(
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", UserWarning)
             fits[name] = (
-                fit_groups(estimator, frames[key], check_options(), level)
+                Groups(estimator, frames[key], check_options()).tidy(level, cov)
                 if by
                 else fit_frame(estimator, frames[key], check_options())
             )

@@ -90,7 +90,8 @@ class Reducing(Estimator, abstract=True):
         fit = estimator.run(reduced(work, idle, aside, skip))
         # A fit that still runs off has rows whose margin was too fine to see.
         status = first(earlier, solver.needs_care(fit.status == Status.NO_FINITE_MLE), fit.status)
-        status = jnp.where(nothing_left, earlier, status)
+        nothing_left &= earlier == Status.OK
+        status = when(~nothing_left, status)
         known = 1.0 if estimator.fixed_dispersion else jnp.nan
         solution = jnp.where(idle, 0, fit.coef)
         return _only(null.determined, fit).replace(

@@ -36,6 +36,11 @@ class KeptRows:
             if self.grouping:
                 self.grouping = Grouping(self.grouping.keys, self.grouping.codes[left])
 
+    def detach(self) -> None:
+        """Copy the columns, which their owner may yet change."""
+        self.columns = {key: column.copy() for key, column in self.columns.items()}
+        self._taken = {}
+
     @property
     def positions(self) -> np.ndarray:
         return np.arange(self.source.size) if self.kept is None else self.kept

@@ -1,0 +1,96 @@
+"""New rows for fits by group: the group of each, and its terms as that group's fit had them."""
+
+import warnings
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from manyfit.core.text import printable
+from manyfit.frames.expressions import caller_frame
+from manyfit.frames.groups import Grouping, number_groups
+from manyfit.frames.model import ModelFrame
+from manyfit.frames.rows import KeptRows
+from manyfit.frames.sources import Source, as_source
+from manyfit.frames.transforms import LEARNERS, Memory
+from manyfit.frames.variables import Evaluated, Variable
+
+
+class NewRows(NamedTuple):
+    grouping: Grouping  # on the fitted keys
+    x: np.ndarray
+    offset: np.ndarray | None
+
+
+def new_rows(frame: ModelFrame, data: Any) -> NewRows:
+    assert frame.grouping is not None
+    encoder, keys = frame.encoder, frame.grouping.keys
+    source = as_source(data, " ".join([*keys.columns, *(name for name, _ in encoder.dtypes)]))
+    codes = _groups_of(source, keys)
+
+    def in_groups(variable: Variable, values: list[np.ndarray]) -> Variable:
+        own = _InGroups(**vars(variable), fitted=frame.rows, codes=codes)
+        own.portable = own.is_portable(values)
+        return own
+
+    offsets = encoder.offsets and [in_groups(v, [values]) for v, values in frame.offsets]
+    variables = list(map(in_groups, encoder.variables, frame.values))
+    x, offset = replace(encoder, variables=variables, offsets=offsets)(source)
+    return NewRows(Grouping(keys, codes), x, offset)
+
+
+def _groups_of(source: Source, keys: pd.DataFrame) -> np.ndarray:
+    """Each row's place among the keys, or the place after the last."""
+    found = number_groups({name: source.labels(name) for name in keys.columns})
+    fitted, given = (pd.MultiIndex.from_frame(own.astype(object)) for own in (keys, found.keys))
+    places = fitted.get_indexer(given) if len(given) else np.zeros(0, int)
+    if (unseen := np.append(places < 0, False)[found.codes]).any():
+        row = int(np.argmax(unseen))
+        labels = zip(keys.columns, given[found.codes[row]], strict=True)
+        group = ", ".join(f"{name} {label!r}" for name, label in labels)
+        message = (
+            f"No group was fitted for {group}, in {source.where(row)}. "
+            f"Predictions are NaN in the {unseen.sum():,} row(s) of such groups."
+        )
+        warnings.warn(printable(message), UserWarning, stacklevel=caller_frame()[1])
+    return np.append(np.where(places < 0, len(keys), places), len(keys))[found.codes]
+
+
+@dataclass(kw_only=True)
+class _InGroups(Variable):
+    """A group's constants, such as its mean, are learnt again from its fitted rows."""
+
+    fitted: KeptRows
+    codes: np.ndarray  # the groups of the new rows
+
+    @property
+    def learns(self) -> bool:
+        return bool(self.expression.calls & LEARNERS.keys())
+
+    def is_portable(self, values: list[np.ndarray]) -> bool:
+        if self.expression.rowwise:
+            return True
+        columns = self.fitted.of(self.expression)
+        if self.learns or not self._repeats(columns, values):
+            return False
+        return not self._evaluate(columns, Memory({})).summarises
+
+    def value(self, rows: KeptRows) -> Evaluated:
+        if not self.learns:
+            return super().value(rows)
+        grouping, codes = self.fitted.grouping, self.codes[rows.positions]
+        assert grouping is not None
+        codes = np.where(codes < len(grouping.keys), codes, grouping.codes[0])  # these have no fit
+        old = np.flatnonzero(np.isin(grouping.codes, codes))
+        columns = [
+            pd.concat([before.iloc[old], now], ignore_index=True)
+            for before, now in zip(
+                *(r.of(self.expression) for r in (self.fitted, rows)), strict=True
+            )
+        ]
+        teaching = np.arange(len(old) + len(codes)) < len(old)
+        both = Grouping(grouping.keys, np.append(grouping.codes[old], codes))
+        value = self._evaluate(columns, Memory({}, teaching), both)
+        parts = {k: part.iloc[len(old) :].reset_index(drop=True) for k, part in value.parts.items()}
+        return value._replace(parts=parts, missing=None)
