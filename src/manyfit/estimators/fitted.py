@@ -81,11 +81,15 @@ class Fitted:
         work = Workspace(data, solver)
         return Fitted(self.estimator, work, self.estimator.run(work), key)
 
-    # These four differ only on the reduced problem of a partial fit.
+    # These five differ only on the reduced problem of a partial fit.
 
     def estimable(self, rows: Array) -> Array:
         """Whether the data determine each of ``rows @ coef``."""
         return jnp.ones(len(rows), bool)
+
+    def without_idle(self, rows: Array) -> Array:
+        """Combinations of the coefficients, fit for a covariance, whose idle entries are junk."""
+        return rows if self.work.idle is None else jnp.where(self.work.idle[None], 0, rows)
 
     @property
     def aside(self) -> Array:

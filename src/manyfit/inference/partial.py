@@ -75,7 +75,9 @@ def _profile_interval(fitted: ReducedFitted, **given: Any) -> Array:
 
 
 def _wald_test(fitted: ReducedFitted, matrix: Array, **given: Any) -> Test:
-    return _only(fitted.estimable(matrix).all(), wald_test(fitted, matrix, **given))
+    matrix = jnp.atleast_2d(matrix)
+    test = wald_test(fitted, fitted.without_idle(matrix), **given)
+    return _only(fitted.estimable(matrix).all(), test)
 
 
 def _overall(fitted: ReducedFitted, cov: str | None) -> tuple[Array, Any, Any]:
@@ -119,8 +121,7 @@ def _predict_interval(
     fitted: ReducedFitted, x: Any = None, offset: Any = None, **given: Any
 ) -> Prediction:
     limits, offset = _with_limits(fitted, x, offset)
-    # With zeros in the idle columns, as the reduced problem has.
-    x = None if x is None else jnp.where(fitted.partial.idle[None], 0, x)
+    x = None if x is None else fitted.without_idle(x)
     mean, *rest = predict_interval(fitted, x, offset, **given)
     return Prediction(mean, *_only(limits == 0, rest))
 
