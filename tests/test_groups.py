@@ -71,7 +71,7 @@ def test_transformations_learn_within_each_group(df, right):
 def test_a_bad_group_fails_alone_with_its_cause(df):
     base = df[df.g == "b"]
     bad = {
-        "few": (base[:3], "TOO_FEW_OBSERVATIONS", "3 usable rows for 3 coefficients"),
+        "few": (base.sort_index()[:3], "TOO_FEW_OBSERVATIONS", "3 usable rows for 3 coefficients"),
         "gone": (base.assign(y=np.nan), "TOO_FEW_OBSERVATIONS", "0 usable rows"),
         "idle": (base.assign(w=0), "TOO_FEW_OBSERVATIONS", "0 usable rows"),
         "lacks first": (base.assign(f="v"), "RANK_DEFICIENT", "no row has level 'u' of f"),
@@ -80,9 +80,10 @@ def test_a_bad_group_fails_alone_with_its_cause(df):
         "log": (base.assign(x=0), "INVALID_DATA", "log(x) is not finite in row"),
         "range": (base.assign(y=-1), "INVALID_DATA", "gamma family needs a response above 0"),
     }
+    kept = {"lacks first": ["log(x)"], "lacks last": ["Intercept", "log(x)"], "level": ["f[T.v]"]}
     whole = pd.concat([df, *(part.assign(g=key) for key, (part, *_) in bad.items())])
     options = {"weights": "w", "offset": "log(w)", "by": "g"}
-    with pytest.warns(mf.FitWarning, match="8 of 13 groups failed") as caught:
+    with pytest.warns(mf.FitWarning, match="8 of 13 groups failed.* 3 have partial") as caught:
         table = mf.fit(GAMMA, "y ~ log(x) + f", whole, **options)
     assert [warning.filename for warning in caught] == [__file__]
     pd.testing.assert_frame_equal(table[:15], mf.fit(GAMMA, "y ~ log(x) + f", df, **options))
@@ -90,7 +91,59 @@ def test_a_bad_group_fails_alone_with_its_cause(df):
         rows = table[table.g == key]
         assert list(rows.status) == [status] * 3
         assert cause in rows.cause.iloc[0]
-        assert rows[["estimate", "std_error", "p_value"]].isna().all(axis=None)
+        known = rows.term.isin(kept.get(key, []))
+        assert rows[["estimate", "std_error", "p_value"]].notna().eq(known, axis=0).all(axis=None)
+
+
+def test_a_group_that_lacks_a_level_has_the_errors_and_predictions_of_its_fit_alone(df):
+    df = df.assign(f=df.f.mask(df.g == "b", "v"), x=df.x.mask(df.index == 3))
+    with pytest.warns(mf.FitWarning, match="1 has a partial answer"):
+        fits = mf.fit_groups(mf.OLS(), "y ~ x + f", df, by="g")
+    new = df.assign(x=df.x + 1, f="v").set_index("w")
+    table, residuals, found = fits.tidy(cov="hc3"), fits.residuals(), fits.predict_interval(new)
+
+    assert residuals.index.equals(df.index) and found.index.equals(new.index)
+    assert np.isnan(residuals[3]) and fits.predict().isna().sum() == 1
+    for key, part in df.dropna().groupby("g"):
+        expected = smf.ols("y ~ x" if key == "b" else "y ~ x + f", part).fit()
+        slope = table[(table.g == key) & (table.term == "x")]
+        assert_allclose(slope.estimate, expected.params["x"])
+        assert_allclose(slope.std_error, expected.HC3_se["x"])
+        assert_allclose(residuals[part.index], expected.resid)
+        limits = expected.get_prediction(new.loc[part.w]).conf_int()
+        assert_allclose(found.loc[part.w, ["lower", "upper"]], limits)
+
+    with pytest.warns(UserWarning, match="No group was fitted for g 'z'"):
+        odd = fits.predict({"g": ["b", "z", None, "a"], "x": [2] * 4, "f": ["u"] * 4})
+    assert odd.isna().tolist() == [True, True, True, False]
+
+
+@pytest.mark.parametrize("right", ["standardize(x) + minmax(w)", "poly(x, 2)"])
+def test_new_rows_are_transformed_with_their_own_groups_constants(df, right):
+    fits = mf.fit_groups(mf.OLS(), f"y ~ {right}", df, by="g")
+    new = df[::7].assign(x=df.x + 1, w=5.0)
+    plain = "y ~ x + I(x**2)" if "poly" in right else "y ~ x + w"
+    models = {key: smf.ols(plain, part).fit() for key, part in df.groupby("g")}
+    expected = [models[key].predict(new)[row] for row, key in new.g.items()]
+    df.loc[:, "x"] = 0.0  # the caller's frame is no longer what was fitted
+    assert_allclose(fits.predict(new), expected)
+
+
+def test_a_term_that_depends_on_the_groups_other_rows_is_refused_for_new_ones(df):
+    fits = mf.fit_groups(mf.OLS(), "y ~ I(x - x.mean()) + w", df, by="g")
+    with pytest.raises(ValueError, match="depends on the other rows"):
+        fits.predict(df[:1])
+
+
+def test_a_setting_can_have_a_value_for_each_group(df):
+    penalties = [0.1, 1, 10, 100, 1000]
+    table = mf.fit(mf.Ridge(k=mf.each(penalties)), "y ~ x + w", df, by="g")
+    for key, k in zip("abcde", penalties, strict=True):
+        alike = mf.fit(mf.Ridge(k=mf.each([k] * 5)), "y ~ x + w", df, by="g")
+        assert_allclose(table[table.g == key].estimate, alike[alike.g == key].estimate)
+        assert (table[table.g == key].k == k).all()
+    with pytest.raises(ValueError, match="2 values, but there are 5 groups"):
+        mf.fit(mf.Ridge(k=mf.each([1, 2])), "y ~ x + w", df, by="g")
 
 
 def test_when_no_group_can_be_fitted(df):

@@ -114,7 +114,7 @@ def test_complete_separation_has_no_deviance_and_predicts_only_beyond_the_gap():
 
 def test_limits_are_those_that_a_linear_programme_finds():
     rng = np.random.default_rng(2)
-    rows, new = rng.normal(size=(12, 3)) + [2, 0, 0], rng.normal(size=(200, 3))
+    rows, new = rng.normal([2, 0, 0], size=(12, 3)), rng.normal(size=(200, 3))
     rule = Estimability.of(np.eye(3), 1e-11 * np.eye(3), rows, np.ones(12))
 
     def bounded(x):

@@ -7,7 +7,7 @@ from manyfit.core.checks import Unavailable, check_choice, check_count, check_nu
 from manyfit.core.data import Data, Fit
 from manyfit.core.status import Status, first, when
 from manyfit.core.value import Value, static
-from manyfit.estimators.contract import Depends, Estimator, Kind, Objective
+from manyfit.estimators.contract import Depends, Estimator, Kind, Objective, Reduces
 from manyfit.estimators.equations import Equations, Influence
 from manyfit.estimators.fitted import Fitted
 from manyfit.estimators.function import FunctionEstimator
@@ -64,6 +64,7 @@ __all__ = [
     "Objective",
     "Point",
     "Problem",
+    "Reduces",
     "Replications",
     "Rows",
     "Solution",

@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import starmap
 from typing import Any, NamedTuple, TypeVar
 
 import jax
@@ -11,12 +12,14 @@ import pandas as pd
 
 from manyfit.api.formulas import adapt, enough_rows
 from manyfit.api.result import Result
+from manyfit.batch.backend import cores
 from manyfit.batch.code.identity import Code
 from manyfit.batch.direct import code_of
 from manyfit.batch.fitting import ready
-from manyfit.batch.layout import cores, engine_settings
+from manyfit.batch.layout import engine_settings
 from manyfit.batch.partial import fit_partially, fit_reduced, partly_answered
 from manyfit.batch.snapshot import Snapshot, with_own_settings
+from manyfit.batch.threads import side_by_side
 from manyfit.core.data import Data, Fit
 from manyfit.core.each import named_settings, select
 from manyfit.core.status import Status
@@ -80,27 +83,34 @@ class GroupFits:
         sizes, p = self.grouping.sizes, len(self.frame.encoder.columns)
         lengths = np.where(reducible, np.maximum(sizes, p + self.one.spare_rows), sizes)
         divide = chunks if self.one.drops_rows_by_weight else unpadded_chunks
-        plan = (
-            Chunk(part, length)
-            for groups, length in divide(lengths, (self.status == Status.OK) | reducible, p)
-            for part in (groups[~reducible[groups]], groups[reducible[groups]])
-            if len(part)
-        )
-        threads = (self.options["threads"] or cores()) // 2
-        for chunk, data in _ahead(lambda chunk: (chunk, self._data(chunk)), plan, threads):
-            groups, batch = chunk.groups, ready(select(self.estimator, chunk.groups), data)
-            if reducible[groups[0]]:
-                fit = fit_reduced(*batch, **self.options)
-                invalid = fit.status == Status.INVALID_DATA
-                status = np.where(invalid, fit.status, self.status[groups])
-                for group in groups[invalid | partly_answered(fit)].tolist():
-                    del self.causes[group]
-                fit = fit.replace(status=status)
-            else:
-                fit = fit_partially(*batch, **self.options)
+        # The first chunk of each kind compiles a program, and those can be made at the same time.
+        firsts: dict[tuple[int, bool], Chunk] = {}
+        later = []
+        for groups, length in divide(lengths, (self.status == Status.OK) | reducible, p):
+            for kind in np.unique(reducible[groups]).tolist():
+                chunk = Chunk(groups[reducible[groups] == kind], length)
+                if firsts.setdefault((length, kind), chunk) is not chunk:
+                    later.append(chunk)
+
+        def gather(chunk: Chunk) -> tuple[Chunk, Data]:
+            return chunk, self._data(chunk)
+
+        threads = self.options["threads"] or cores()
+        each: Any = side_by_side if threads > 1 else map
+        self._batches += each(lambda chunk: self._fit(*gather(chunk)), list(firsts.values()))
+        self._batches += starmap(self._fit, _ahead(gather, later, threads // 2))
+        for (groups, _), fit, _ in self._batches:
             self.status[groups], self.partial[groups] = fit.status, partly_answered(fit)
-            self._batches.append(_Batch(chunk, fit, code_of(*batch)))
         return lacking
+
+    def _fit(self, chunk: Chunk, data: Data) -> _Batch:
+        batch, known = ready(select(self.estimator, chunk.groups), data), self.status[chunk.groups]
+        if known.any():
+            fit = fit_reduced(*batch, **self.options)
+            fit = fit.replace(status=np.where(fit.status == Status.INVALID_DATA, fit.status, known))
+        else:
+            fit = fit_partially(*batch, **self.options)
+        return _Batch(chunk, fit, code_of(*batch))
 
     def _data(self, chunk: Chunk) -> Data:
         rows, real = self.grouping.padded(*chunk)
@@ -125,13 +135,13 @@ class GroupFits:
         lacking = {} if settles else lacking_levels(frame)
         self._fail(Status.RANK_DEFICIENT, lacking)
         short = [n for n in np.unique(sizes).tolist() if not enough_rows(estimator, n, p)]
-        short_groups = np.flatnonzero(np.isin(sizes, short)).tolist()
-        self._fail(Status.TOO_FEW_OBSERVATIONS, {g: too_few(sizes[g], p) for g in short_groups})
+        few = {g: too_few(int(sizes[g]), p) for g in np.flatnonzero(np.isin(sizes, short)).tolist()}
+        self._fail(Status.TOO_FEW_OBSERVATIONS, few)
         reducible = (self.status != Status.OK) & (sizes > estimator.spare_rows)
         reducible &= Reduces.COLUMNS in estimator.reduces and estimator.drops_rows_by_weight
         if frame.clusters is not None:
             distinct = pd.Series(frame.clusters).groupby(self.grouping.codes).nunique()
-            lone = [g for g in distinct.index[distinct < 2].tolist() if sizes[g] not in short]
+            lone = [g for g in distinct.index[distinct < 2].tolist() if g not in few]
             self._fail(Status.TOO_FEW_OBSERVATIONS, dict.fromkeys(lone, _ONE_CLUSTER))
             reducible[lone] = False
         return lacking, reducible
@@ -145,11 +155,10 @@ class GroupFits:
         for (groups, _), fit, _ in self._batches:
             for place in np.flatnonzero(fit.status).tolist():
                 group, status = int(groups[place]), Status(fit.status[place])
-                if group in self.causes:
-                    continue
                 if fit.partial is None or not self.partial[group]:
-                    cause = explain(frame, self._y, self.grouping.rows(group), status, estimator)
-                    self.causes[group] = cause
+                    if group not in self.causes or status == Status.INVALID_DATA:
+                        rows = self.grouping.rows(group)
+                        self.causes[group] = explain(frame, self._y, rows, status, estimator)
                     continue
                 coef, aside = (
                     fit.coef[place],

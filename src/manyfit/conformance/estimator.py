@@ -10,13 +10,14 @@ import numpy as np
 from manyfit.batch.arrays import checked
 from manyfit.batch.fitting import fit_batch, ready
 from manyfit.batch.layout import engine_settings
+from manyfit.batch.partial import fit_reduced
 from manyfit.conformance.answers import check_against_refits, check_answers
 from manyfit.conformance.cases import IDLE, Cases, rows_of, simulated, stacked
 from manyfit.conformance.findings import Faults, pickled
 from manyfit.conformance.survey import Crash, survey
 from manyfit.core.data import Data, Fit
 from manyfit.core.status import Status
-from manyfit.estimators.contract import Depends, Estimator, Kind
+from manyfit.estimators.contract import Depends, Estimator, Kind, Reduces
 from manyfit.families.links import LINKS
 
 _LEAST_ROWS = 100
@@ -79,6 +80,9 @@ def _examine(findings: Faults, estimator: Estimator, data: Data, lawful: bool) -
     _check_rows(findings, estimator, cases, found)
     with findings.trying("neighbours"):
         _check_batches(findings, estimator, cases, found)
+    if Reduces.COLUMNS in estimator.reduces:
+        with findings.trying("partial answers"):
+            _check_aliasing(findings, estimator, cases.plain, found["plain"]["fit"])
     with findings.trying("inference"):
         check_answers(findings, estimator, cases.plain, found["plain"])
         own_errors = lawful and estimator.caveat is None
@@ -166,6 +170,18 @@ def _check_batches(findings: Faults, estimator: Estimator, cases: Cases, found: 
     _same_fit(findings, "zero weights", alone, found["plain"]["fit"], "leaving such rows out")
     with findings.trying("pickling"):
         _same_fit(findings, "pickling", fit_alone(pickled(estimator)), alone, "a pickled copy")
+
+
+def _check_aliasing(findings: Faults, estimator: Estimator, data: Data, whole: Fit) -> None:
+    """With its last column twice, the other coefficients must be as they were."""
+    twice = data.replace(x=np.column_stack([data.x, 2 * data.x[:, -1]]))
+    fit, check = rows_of(fit_reduced(estimator, stacked([twice]), threads=1), 0), "partial answers"
+    for name in ("coef", "se"):
+        wanted = np.append(getattr(whole, name)[:-1], [np.nan, np.nan])
+        findings.same(check, getattr(fit, name), wanted, f"an aliased column changes {name}")
+    for name in ("deviance", "dispersion", "df_resid"):
+        pair = getattr(fit, name), getattr(whole, name)
+        findings.same(check, *pair, f"an aliased column changes {name}")
 
 
 def _with_other_numbers(estimator: Estimator, n: int, p: int) -> Estimator:
