@@ -15,6 +15,7 @@ from manyfit.solve.design import Design, Factor, invert
 from manyfit.solve.implicit import ImplicitDesign
 
 _COPIES = 3  # of a dense design: by rows, by columns, and weighted
+_MOST_BY_COLUMN = 8  # dense columns: beyond this a weighted copy of them repays its memory
 
 
 def design_of(x: Array | SparseMatrix, *, careful: bool = False, shared: bool = False) -> Design:
@@ -95,8 +96,7 @@ class SparseDesign(ImplicitDesign):
         return dot(coef[x.dense_columns], x.dense) + _predict(x, coef)
 
     def moment(self, values: Array) -> Array:
-        x = self.matrix
-        return _moment(x, values).at[x.dense_columns].set(dot(x.dense, values))
+        return _whole_moment(self.matrix, values)
 
     def gram(self, weights: Array | None) -> Array:
         weights = self.ones if weights is None else weights
@@ -134,17 +134,19 @@ class SparseDesign(ImplicitDesign):
         ridge = jnp.zeros(x.width, self.dtype) if penalty is None else jnp.diagonal(penalty)
         ridge = ridge if self.idle is None else ridge + jnp.asarray(self.idle, self.dtype)
         inner, at = _gram(x, weights) + jnp.diag(ridge), x.dense_columns
-        diagonal = jnp.diagonal(inner).at[at].add(dot(x.dense**2, weights))
         # Each dense column of the basis, as a combination of the columns of X.
         mixes = (at[:, None] == jnp.arange(x.width, dtype=at.dtype)[None]).astype(self.dtype)
-        back = None
+        back, diagonal = None, None
         if self.careful:
+            diagonal = jnp.diagonal(inner).at[at].add(dot(x.dense**2, weights))
             if len(at):
                 x, mixes = _orthogonalised(x, mixes, jnp.abs(weights), ridge)
             back = jnp.eye(x.width, dtype=self.dtype).at[:, at].set(mixes.T)
         pull = mixes * ridge[None]
         border = _border(x, weights) + pull.at[:, at].set(dot(pull, mixes.T))
-        inverse, positive = _invert(_bordered(x, inner, border), x.disjoint)
+        gram = _bordered(x, inner, border)
+        inverse, positive = _invert(gram, x.disjoint)
+        diagonal = jnp.diagonal(gram) if diagonal is None else diagonal
         if penalty is not None:
             positive &= jnp.count_nonzero(penalty) == jnp.count_nonzero(jnp.diagonal(penalty))
         return Factor(self.replace(matrix=x, careful=False), back, inverse, positive, diagonal)
@@ -196,9 +198,14 @@ def _invert(gram: Array, disjoint: tuple[int, int]) -> tuple[Array, Array]:
 
 def _border(x: SparseMatrix, weights: Array) -> Array:
     """(d, p): the dense columns' rows of X'WX."""
-    weighted = x.dense * weights[None]
-    border = lax.map(lambda column: _moment(x, column), weighted)
-    return border.at[:, x.dense_columns].set(dot(weighted, x.dense.T))
+    if len(x.dense) <= _MOST_BY_COLUMN:
+        return lax.map(lambda column: _whole_moment(x, weights * column), x.dense)
+    border = lax.map(lambda column: _moment(x, weights * column), x.dense)
+    return border.at[:, x.dense_columns].set(dot(x.dense * weights[None], x.dense.T))
+
+
+def _whole_moment(x: SparseMatrix, values: Array) -> Array:
+    return _moment(x, values).at[x.dense_columns].set(dot(x.dense, values))
 
 
 def _bordered(x: SparseMatrix, inner: Array, border: Array) -> Array:
