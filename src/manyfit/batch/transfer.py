@@ -110,7 +110,7 @@ class Stager:
     def _copied(self, part: Part) -> np.ndarray:
         (array, shape, dtype), count = self._source, len(part)
         if self._buffer is None:
-            self._buffer = _aligned(math.prod(self._window), dtype)
+            self._buffer = aligned(math.prod(self._window), dtype)
         filled = (round_up(count, to=self._layout.tile), *shape[1:])
         rows = given = self._buffer[: math.prod(filled)].reshape(filled)
         if array.shape != shape:
@@ -139,7 +139,7 @@ class Stager:
         return block
 
 
-def _aligned(length: int, dtype: np.dtype) -> np.ndarray:
+def aligned(length: int, dtype: np.dtype) -> np.ndarray:
     size = length * dtype.itemsize
     raw = np.empty(size + _ALIGNMENT, np.uint8)
     skip = -raw.ctypes.data % _ALIGNMENT

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from manyfit.batch.transfer import _aligned as aligned
+from manyfit.batch.transfer import aligned
 from manyfit.core.sparse import SparseMatrix, check_dense, packed
 from manyfit.frames.coded import CodedBlock, coded_blocks, coded_rows
 from manyfit.frames.dtypes import conformed
@@ -120,6 +120,7 @@ class Encoder:
         coded = np.concatenate([block.columns for block in blocks])
         others = np.setdiff1d(np.arange(len(self.columns)), coded)
         check_dense(n, len(others), _COPIES)
+        # A program reads it in place.
         dense = aligned(len(others) * n, np.dtype(float)).reshape(-1, n)
         _dense([self.columns[j] for j in others], values, range(n), dense.T)
         return packed(dense, others, coded_rows(blocks, values))

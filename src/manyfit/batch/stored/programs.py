@@ -15,6 +15,7 @@ from manyfit.batch.notice import compiling
 from manyfit.batch.stored import shelf
 from manyfit.batch.stored.keys import Unnamed, key_of_program
 from manyfit.batch.workarounds.blas import hold_new_libraries
+from manyfit.batch.workarounds.memory import release_freed_memory
 from manyfit.batch.workarounds.programs import PROGRAMS, make_room
 from manyfit.numerics import kernels
 
@@ -50,7 +51,9 @@ class Program:
         shapes = [jax.ShapeDtypeStruct(*each, sharding=sharding) for each in arguments]
         program = jax.jit(lambda *given: function(given, static), compiler_options=dict(options))
         with compiling():
-            return program.lower(*shapes).compile()
+            compiled = program.lower(*shapes).compile()
+        release_freed_memory()
+        return compiled
 
     def note_pace(self, seconds_per_tile: float) -> None:
         """A slow call counts for little, since it may have had to wait for a core."""
