@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import jax
 
+from manyfit.batch.workarounds.blas import one_blas_thread
 from manyfit.batch.workarounds.lapack import GuardedCpu, GuardedGpu
 from manyfit.core.limits import MOST_THREADS
 from manyfit.numerics import kernels
@@ -64,7 +65,7 @@ def current_backend() -> Backend:
         every = default is None or isinstance(default, str)
         backend = Backend.of(jax.local_devices(backend=default) if every else [default])
     given = kernels.using.value
-    return backend if given is None else backend._replace(kernels=given)
+    return backend if given is None or given is backend.kernels else backend._replace(kernels=given)
 
 
 @contextmanager
@@ -72,10 +73,15 @@ def using(backend: Backend) -> Iterator[None]:
     """In this thread."""
     token = _chosen.set(backend)
     try:
-        with jax.default_device(backend.devices[0]), kernels.using(backend.kernels):
+        device = backend.devices[0]
+        with jax.default_device(device), kernels.using(backend.kernels), one_blas_thread():
             yield
     finally:
         _chosen.reset(token)
+
+
+def is_in_use(backend: Backend) -> bool:
+    return _chosen.get() is backend and kernels.using.value is backend.kernels
 
 
 def platform_in_use() -> str:

@@ -23,7 +23,7 @@ from manyfit.solve.passes import DEFERRED, DOUBTFUL, Solver
 
 # A careful pass over so few of the rows had better compile in half the time, and run slowly.
 _RARE_DOUBTS = 0.01
-_WORTH_A_THREAD_SECONDS = 0.002  # less work is done sooner than it is handed over
+_WORTH_A_THREAD_SECONDS = 0.0015  # less work is done sooner than it is handed over
 
 
 class Task(Value):
@@ -130,10 +130,10 @@ def map_rows(
             programs = [
                 _program(common, sources, outline, device, brief) for device in backend.devices
             ]
-            workers = threads or backend.workers
+            workers = divide_up(len(index), layout.tile)
             if on_cpu and (pace := programs[0].seconds_per_tile) is not None:
-                seconds = pace * divide_up(len(index), layout.tile)
-                workers = max(min(workers, int(seconds / _WORTH_A_THREAD_SECONDS)), 1)
+                workers = min(workers, int(workers * pace / _WORTH_A_THREAD_SECONDS))
+            workers = min(workers, threads or backend.workers) if workers > 1 else 1
 
             def work(worker: int, queue: Iterator[Part]) -> None:
                 program = programs[worker % len(programs)]
@@ -154,11 +154,11 @@ def map_rows(
             share_out(work, [index[a:b] for a, b in pairwise(cuts)], workers)
 
         sweep(range(count), careful=False, patient=False)
-        if len(slow := np.flatnonzero(codes == DEFERRED)):
+        if len(slow := (codes == DEFERRED).nonzero()[0]):
             sweep(slow, careful=False, patient=True)
         # In float32 a failure may be the fault of the precision.
         doubtful = codes == DOUBTFUL if np.dtype(dtype) == np.float64 else codes != 0
-        if len(hard := np.flatnonzero(doubtful)):
+        if len(hard := doubtful.nonzero()[0]):
             sweep(hard, careful=True, patient=True, quick=outputs.finish() if in_parts else None)
         return jax.device_put(outputs.finish(), home) if on_device else outputs.finish()
 

@@ -1,17 +1,15 @@
 """How many data sets are fitted together, and where."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any, NamedTuple
 
 import jax
 
-from manyfit.batch.backend import Backend, current_backend, using
+from manyfit.batch.backend import Backend, current_backend, is_in_use, using
 from manyfit.batch.backend import cores as cores
-from manyfit.batch.workarounds.blas import one_blas_thread
 from manyfit.batch.workarounds.forking import check_not_forked
 from manyfit.numerics.kernels.plain import Plain
-from manyfit.numerics.keys import fixed_streams
 
 _CPU_TILE_BYTES = 800_000  # a tile's working set should stay in a core's own cache
 _CPU_MOST_PER_TILE = 64
@@ -29,6 +27,18 @@ _SMALL_MOST_PER_TILE, _SMALL_MOST_TILES = 16, 32  # so that a lone fit pays for 
 _GPU_LEAST_TILE_BYTES = 2**19  # less takes a GPU no less time
 _GPU_TILE_RATIO = 4  # between the sizes on offer, each of which is a program
 _WORTH_A_GPU_BYTES = 2**24  # less is not spread over several
+
+_SETTINGS: list[tuple[str, Any, Any]] = [
+    ("jax_enable_x64", True, jax.enable_x64),
+    ("jax_numpy_dtype_promotion", "standard", jax.numpy_dtype_promotion),
+    ("jax_debug_nans", False, jax.debug_nans),  # a failed fit is NaN by design
+    ("jax_debug_infs", False, jax.debug_infs),
+    ("jax_threefry_partitionable", True, jax.threefry_partitionable),
+    ("jax_default_prng_impl", "threefry2x32", jax.default_prng_impl),
+    ("jax_transfer_guard_host_to_device", None, jax.transfer_guard_host_to_device),
+    ("jax_transfer_guard_device_to_device", None, jax.transfer_guard_device_to_device),
+    ("jax_transfer_guard_device_to_host", None, jax.transfer_guard_device_to_host),
+]
 
 
 class Layout(NamedTuple):
@@ -119,16 +129,14 @@ def default_kernels() -> Plain:
 def engine_settings(backend: Backend | None = None) -> Iterator[None]:
     """The settings our programs assume. They are put back, and JAX's are local to the thread."""
     check_not_forked()
-    with (
-        jax.core.eval_context(),  # within the caller's jit, constant data are fitted at once
-        jax.set_mesh(None),
-        jax.transfer_guard("allow"),
-        jax.enable_x64(True),
-        jax.numpy_dtype_promotion("standard"),
-        jax.debug_nans(False),  # a failed fit is NaN by design
-        jax.debug_infs(False),
-        fixed_streams(),
-        using(backend or current_backend()),
-        one_blas_thread(),
-    ):
+    # Within the caller's jit, constant data are fitted at once.
+    with jax.core.eval_context(), ExitStack() as changes:
+        # Only those that differ, since entering them all takes as long as a small fit.
+        for name, wanted, setting in _SETTINGS:
+            if getattr(jax.config, name) != wanted:
+                changes.enter_context(setting(wanted))
+        if not jax.sharding.get_abstract_mesh().empty:
+            changes.enter_context(jax.set_mesh(None))
+        if not is_in_use(backend := backend or current_backend()):
+            changes.enter_context(using(backend))
         yield

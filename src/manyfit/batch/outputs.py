@@ -24,11 +24,12 @@ class HostOutputs:
         blocks = list(map(np.asarray, leaves))
         with self._lock:
             if self._arrays is None:
-                size = self._count * sum(a.nbytes // len(a) for a in blocks)
+                size = self._count * sum(a.nbytes for a in blocks) // len(blocks[0])
                 check_memory(f"Keeping {self._count:,} results of this size", size)
                 self._arrays = [np.empty((self._count, *a.shape[1:]), a.dtype) for a in blocks]
+        rows, count = indexer(part), len(part)
         for array, block in zip(self._arrays, blocks, strict=True):
-            array[indexer(part)] = block[: len(part)]
+            array[rows] = block[:count]
 
     def finish(self) -> Any:
         return jax.tree.unflatten(self._structure, self._arrays or [])

@@ -1,6 +1,7 @@
 """Rows of weight zero after the data, by which small jobs of many lengths share a program."""
 
 import itertools
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import jax
@@ -45,6 +46,7 @@ class Arranged(NamedTuple):
         return isinstance(self.shared.get("x"), Numbers)
 
 
+@lru_cache(maxsize=256)
 def padded_length(n: int) -> int:
     longer = (step * 10**power for power in itertools.count() for step in _STEPS)
     lengths = (length + -length % _VECTOR for length in itertools.chain(_SHORTEST, longer))
@@ -71,8 +73,8 @@ def arranged(estimator: Estimator, data: Data) -> Arranged:
     if data.weights is None:
         # Ones would do as well, except that Bayes weights for counts are centred more closely, and
         # far sooner, where no row can have another weight.
-        model = estimator.model
-        centred = estimator.kind is Kind.REWEIGHTED and model is not None and model.family.discrete
+        model = estimator.model if estimator.kind is Kind.REWEIGHTED else None
+        centred = model is not None and model.family.discrete
         weights = (np.arange(length) < n).astype(bool if centred else float)
         # As if each data set had brought its own, so that jobs with and without share a program.
         if "x" in rows:

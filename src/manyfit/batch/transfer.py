@@ -50,7 +50,7 @@ class Source(NamedTuple):
         array = leaf.array if converted else leaf
         stays = isinstance(array, Array) and not (on_host and isinstance(array.dtype, np.dtype))
         array = array if stays else np.asarray(array)
-        floating = converted or jnp.issubdtype(array.dtype, jnp.floating)
+        floating = converted or array.dtype == float or jnp.issubdtype(array.dtype, jnp.floating)
         shape = leaf.shape if converted else array.shape
         return Source(array, shape, precision if floating else array.dtype)
 
@@ -93,9 +93,10 @@ class Stager:
     def _in_place(self, part: Part) -> tuple[np.ndarray, int] | None:
         """A stretch of the caller's own array that holds these tiles, if there is one."""
         array, shape, dtype = self._source
-        whole_tiles = isinstance(part, range) and not len(part) % self._layout.tile
+        if not isinstance(part, range) or len(part) % self._layout.tile:
+            return None
         plain = array.flags.c_contiguous and array.flags.aligned
-        if not (whole_tiles and plain and (array.shape, array.dtype) == (shape, dtype)):
+        if not (plain and (array.shape, array.dtype) == (shape, dtype)):
             return None
         if self._layout.tiles == 1:
             return array[indexer(part)], 0

@@ -1,14 +1,13 @@
 """Settings that have a value for each data set of a batch."""
 
 import copy
-import dataclasses
 from collections.abc import Callable, Iterator
 from typing import Any, NoReturn, TypeVar
 
 import jax
 import numpy as np
 
-from manyfit.core.value import Value
+from manyfit.core.value import Value, fields_of
 
 T = TypeVar("T")
 
@@ -96,11 +95,11 @@ def named_settings(value: Any, name: str = "") -> Iterator[tuple[str, np.ndarray
     if _is_each(value):
         yield name, value.values
     elif isinstance(value, Value):
-        for field in dataclasses.fields(value):  # type: ignore[arg-type]
-            for found in named_settings(getattr(value, field.name), field.name):
-                if "static" in field.metadata:
+        for field, static in fields_of(type(value)):
+            for found in named_settings(getattr(value, field), field):
+                if static:
                     raise ValueError(
-                        f"{field.name} is fixed when the program is compiled, so it cannot differ "
+                        f"{field} is fixed when the program is compiled, so it cannot differ "
                         "between data sets. Fit those with each value apart."
                     )
                 yield found

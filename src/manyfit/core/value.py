@@ -1,7 +1,8 @@
 """Frozen dataclasses that JAX can trace through."""
 
 import dataclasses
-from functools import cache
+from collections.abc import Callable
+from functools import cache, lru_cache
 from typing import Any, Self, TypeVar, dataclass_transform
 
 import jax
@@ -30,9 +31,9 @@ class Value:
         def flatten(value: Value) -> tuple[list[Any], Any]:
             traced: dict[str, Any] = {}
             fixed: dict[str, Any] = {}
-            for name, declared in _fields(cls):  # type: ignore[arg-type]
+            for name, declared in fields_of(cls):  # type: ignore[arg-type]
                 item = getattr(value, name)
-                (fixed if declared or _chooses_code(item) else traced)[name] = item
+                (fixed if declared or _chooses_code(type(item)) else traced)[name] = item
             return list(traced.values()), (tuple(traced), tuple(fixed.items()))
 
         def unflatten(structure: Any, children: Any) -> Value:
@@ -72,13 +73,15 @@ class Registered(Value):
 
 
 @cache
-def _fields(cls: Any) -> list[tuple[str, bool]]:
+def fields_of(cls: Any) -> list[tuple[str, bool]]:
+    """Each by name, and whether it is declared static."""
     # Read at first use: a class sent to another process gets its fields after it is created.
     return [(field.name, "static" in field.metadata) for field in dataclasses.fields(cls)]
 
 
-def _chooses_code(item: Any) -> bool:
-    return isinstance(item, str | bool) or (callable(item) and not isinstance(item, Value))
+@lru_cache(maxsize=1024)
+def _chooses_code(kind: type) -> bool:
+    return issubclass(kind, str | bool | Callable) and not issubclass(kind, Value)  # type: ignore[arg-type]
 
 
 def cast(tree: T, dtype: Any) -> T:
