@@ -16,10 +16,9 @@ from threadpoolctl import threadpool_info, threadpool_limits
 import manyfit as mf
 from manyfit.batch.backend import Backend
 from manyfit.batch.layout import engine_settings, layout_for
-from manyfit.batch.workarounds.lapack import LapackGuard
+from manyfit.batch.workarounds.lapack import GuardedPlain
 from manyfit.benchmark.workload import workload
 from manyfit.numerics import kernels
-from manyfit.numerics.kernels.plain import Plain
 
 GAMMA = mf.IWLS("gamma")
 X, Y = workload("gamma", 3000, 20, 3)
@@ -269,15 +268,11 @@ def test_many_columns_agree_with_numpy(n, p, shared):
     np.testing.assert_allclose(fit.coef, expected[..., 0], atol=1e-12)
 
 
-class PlainOnCpu(LapackGuard, Plain):
-    pass
-
-
 @pytest.mark.parametrize("p", [3, 26])
 @pytest.mark.parametrize("platform", ["gpu", "cpu"])
 def test_each_kind_of_hardware_gets_the_fits_of_the_plain_kernels(platform, p):
     x, y = workload("gamma", 40, 99, p)
-    with kernels.using(PlainOnCpu()):
+    with kernels.using(GuardedPlain()):
         expected = mf.fit(GAMMA, x, y)
     with engine_settings(Backend.of(jax.devices(), platform)):
         fit = mf.fit(GAMMA, jnp.asarray(x), jnp.asarray(y), on_device=True)

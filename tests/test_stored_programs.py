@@ -18,7 +18,7 @@ from manyfit.cli import app
 X, Y = np.ones((5, 1)), np.arange(5.0)
 FACTOR = 1.0
 pytestmark = pytest.mark.skipif(
-    bool(jax.config.jax_compilation_cache_dir), reason="JAX's own cache takes the place of ours"
+    bool(jax.config.jax_compilation_cache_dir), reason="what JAX's own cache holds is not stored"
 )
 
 
@@ -44,7 +44,10 @@ def written(tmp_path, monkeypatch):
     PROGRAMS.update(held)
 
 
-def test_a_second_process_compiles_nothing_and_can_call_lapack():
+def test_a_second_process_compiles_nothing_and_can_call_lapack(tmp_path, monkeypatch):
+    """With JAX's own cache on, whose programs would lose their kernels if they were stored."""
+    monkeypatch.setenv("JAX_COMPILATION_CACHE_DIR", str(tmp_path / "jax"))
+    monkeypatch.setenv("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
     program = """
 import jax, numpy as np, manyfit as mf
 events = []
@@ -56,6 +59,9 @@ print(sum("backend_compile" in name for name in events))
     command = [sys.executable, "-c", program]
     counts = [int(subprocess.check_output(command, timeout=120)) for _ in range(2)]
     assert counts[0] > 0 and counts[1] == 0
+    shelf.trim(0)
+    subprocess.check_output(command, timeout=120)
+    assert not shelf.entries()
 
 
 def test_other_code_or_shapes_get_another_program(written, monkeypatch):

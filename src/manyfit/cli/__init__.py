@@ -2,6 +2,7 @@
 
 import gc
 import io
+import os
 import sys
 import warnings
 from typing import Annotated, Any
@@ -52,6 +53,8 @@ def main() -> None:
     # them less often saves a tenth of a short command.
     gc.freeze()
     gc.set_threshold(100_000)
+    # JAX would take three quarters of a card at its first use, however little is needed.
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     warnings.showwarning = _show_warning
     try:
         app()

@@ -1,9 +1,11 @@
 """``manyfit bench``."""
 
+import math
+import os
 import re
 from itertools import product
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import jax
 import typer
@@ -22,6 +24,29 @@ def _shape(text: str) -> tuple[int, int]:
     if not (match := re.fullmatch(r"([1-9]\d*)\s*[xX×]\s*([1-9]\d*)", text.strip())):
         raise ValueError(f"--shape is rows x columns, such as 100x4, not {text!r}.")
     return int(match[1]), int(match[2])
+
+
+def _check_answers(chosen: dict[str, Any], family: str, shapes: list[tuple[int, int]]) -> float:
+    """On a card every shape is checked, since its kernels differ with the shape."""
+    from manyfit.batch.backend import current_backend
+    from manyfit.batch.workarounds.programs import drop_programs
+    from manyfit.benchmark.agreement import TOLERANCE, disagreement
+
+    backend, largest = current_backend(), 0.0
+    device = backend.devices[0].device_kind
+    say(f"Checking the answers of {device} against the plain kernels on the CPU")
+    for name, (n, p) in product(chosen, shapes[:1] if backend.platform == "cpu" else shapes):
+        if not (gap := disagreement(chosen[name], family, (n, p))) <= TOLERANCE:
+            how = "in which fits fail" if gap == math.inf else f"by {gap:.1e} of their size"
+            say(
+                f"Error: The answers of {name} at {n:,} x {p} differ {how}. Please report this, "
+                f"and do not rely on {device}. JAX_PLATFORMS=cpu keeps work off a card."
+            )
+            raise typer.Exit(1)
+        largest = max(largest, gap)
+    say(f"They agree, to {largest:.0e} of their size")
+    drop_programs()
+    return largest
 
 
 def bench(
@@ -44,7 +69,10 @@ def bench(
         Path | None, Option(help="Draw the figures to this PNG, PDF or SVG file.")
     ] = None,
 ) -> None:
-    """Measure fits per second on this machine. It takes about a minute."""
+    """Check this machine's answers against the plain ones of its CPU, and measure fits per second.
+
+    It takes a minute or two, and exits with 1 if the answers differ.
+    """
     from manyfit.benchmark import hardware, rates
     from manyfit.benchmark.workload import FAMILIES
     from manyfit.cli.methods import estimators
@@ -65,8 +93,11 @@ def bench(
     for path in filter(None, (json, plot)):
         path.parent.mkdir(parents=True, exist_ok=True)
 
-    jax.config.update("jax_enable_compilation_cache", False)  # compile time is one of the figures
-    machine, measured = hardware.describe(), []
+    # Compile time is one of the figures.
+    jax.config.update("jax_enable_compilation_cache", False)
+    os.environ["MANYFIT_CACHE"] = "off"
+    gap = _check_answers(chosen, family, shapes)
+    machine, measured = hardware.describe() | {"largest_disagreement": gap}, []
     for (n, p), name in product(shapes, precisions):
         say(f"Timing n = {n:,}, p = {p} in {name}")
         batches = batch or rates.default_batches(n, p)

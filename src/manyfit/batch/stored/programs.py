@@ -15,6 +15,7 @@ from manyfit.batch.notice import compiling
 from manyfit.batch.stored import shelf
 from manyfit.batch.stored.keys import Unnamed, key_of_program
 from manyfit.batch.workarounds.blas import hold_new_libraries
+from manyfit.batch.workarounds.jax_cache import with_origin
 from manyfit.batch.workarounds.memory import release_freed_memory
 from manyfit.batch.workarounds.programs import PROGRAMS, make_room
 from manyfit.numerics import kernels
@@ -75,8 +76,7 @@ def program_for(
 
 
 def _from_disk_or(compile_it: Callable[[], Any], identity: Any, device: Any) -> Any:
-    # A program that comes from JAX's own cache loses its kernels when it is stored again.
-    if not shelf.enabled() or jax.config.jax_compilation_cache_dir:  # type: ignore[attr-defined]
+    if not shelf.enabled():
         return compile_it()
     try:
         key = key_of_program(identity, device.client.platform_version)
@@ -90,10 +90,11 @@ def _from_disk_or(compile_it: Callable[[], Any], identity: Any, device: Any) -> 
             return deserialize_and_load(executable, inputs, outputs, device.client, [device])
         except (pickle.PickleError, AttributeError, ImportError, RuntimeError):
             pass  # such as a class of the user's that this process knows by another name
-    program = compile_it()
-    # Not every program can be stored.
-    with suppress(pickle.PickleError, AttributeError, TypeError, ValueError, RuntimeError):
-        shelf.write(key, pickle.dumps(serialize(program)))
+    program, new = with_origin(compile_it)
+    if new:
+        # Not every program can be stored.
+        with suppress(pickle.PickleError, AttributeError, TypeError, ValueError, RuntimeError):
+            shelf.write(key, pickle.dumps(serialize(program)))
     return program
 
 

@@ -16,6 +16,7 @@ from jax.extend.core import Jaxpr, jaxprs_in_params
 
 from manyfit.numerics.kernels.cpu import Cpu
 from manyfit.numerics.kernels.gpu import Gpu
+from manyfit.numerics.kernels.plain import Plain
 
 _MOST_WORK = 200_000  # in a batch that jaxlib leaves whole
 # The most that jaxlib counts for an m by n matrix, in units of m·n·min(m, n).
@@ -71,6 +72,10 @@ class GuardedCpu(LapackGuard, Cpu):
 
 class GuardedGpu(LapackGuard, Gpu):
     """A GPU's kernels on CPU devices."""
+
+
+class GuardedPlain(LapackGuard, Plain):
+    """The oracle of the others."""
 
 
 def _self_grouping(function: Callable[[Array], Any]) -> Callable[[Array], Any]:

@@ -21,8 +21,12 @@ def make_room() -> None:
     except OSError:  # another system, which has no such limit
         return
     if crowded:
-        PROGRAMS.clear()
-        jax.clear_caches()
+        drop_programs()
+
+
+def drop_programs() -> None:
+    PROGRAMS.clear()
+    jax.clear_caches()
 
 
 def unseen(array: Any) -> Any:
