@@ -51,7 +51,6 @@ def main() -> None:
             stream.reconfigure(errors="backslashreplace")  # a narrow locale must not lose a run
     # Importing and tracing make millions of objects that live to the end. Looking for cycles among
     # them less often saves a tenth of a short command.
-    gc.freeze()
     gc.set_threshold(100_000)
     # JAX would take three quarters of a card at its first use, however little is needed.
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")

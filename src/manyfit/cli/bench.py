@@ -7,12 +7,9 @@ from itertools import product
 from pathlib import Path
 from typing import Annotated, Any
 
-import jax
 import typer
 from typer import Option
 
-from manyfit.core.checks import check_choice
-from manyfit.core.limits import check_memory
 from manyfit.report.stderr import say
 
 
@@ -73,9 +70,13 @@ def bench(
 
     It takes a minute or two, and exits with 1 if the answers differ.
     """
+    import jax
+
     from manyfit.benchmark import hardware, rates
     from manyfit.benchmark.workload import FAMILIES
     from manyfit.cli.methods import estimators
+    from manyfit.core.checks import check_choice
+    from manyfit.core.limits import check_memory
     from manyfit.report import rates as report
 
     check_choice("family", family, FAMILIES)

@@ -8,7 +8,6 @@ from typing import Annotated, Any
 import typer
 from typer import Option
 
-from manyfit.core.checks import check_choice
 from manyfit.report.stderr import say
 
 
@@ -83,7 +82,7 @@ def fit(
     from manyfit.api.groups import Groups
     from manyfit.batch.fitting import check_options
     from manyfit.cli import methods, output
-    from manyfit.core.checks import check_level
+    from manyfit.core.checks import check_choice, check_level
     from manyfit.frames.files import open_file
     from manyfit.inference.covariance import COVARIANCES
 

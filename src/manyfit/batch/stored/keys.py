@@ -38,10 +38,13 @@ def key_of_program(*parts: Any) -> str:
 def _source() -> str:
     """Read each time, since a module imported later would be the edited one."""
     digest, started = xxhash.xxh3_128(), psutil.Process().create_time()
-    for path in sorted(_PACKAGE.rglob("*.py")):
-        if path.stat().st_mtime > started:
-            raise Unnamed(f"This process may hold an older {path.name}.")
-        digest.update(path.relative_to(_PACKAGE).as_posix().encode() + path.read_bytes())
+    for folder, subfolders, names in os.walk(_PACKAGE):
+        subfolders[:] = sorted(set(subfolders) - {"__pycache__"})
+        for name in sorted(name for name in names if name.endswith(".py")):
+            with open(path := os.path.join(folder, name), "rb", buffering=0) as file:
+                digest.update(path.removeprefix(str(_PACKAGE)).encode() + file.read())
+                if os.fstat(file.fileno()).st_mtime > started:
+                    raise Unnamed(f"This process may hold an older {name}.")
     return digest.hexdigest()
 
 
