@@ -5,12 +5,15 @@ pytest --dist load tests/conformance.py
 
 import jax.numpy as jnp
 import pytest
+from sklearn.utils.estimator_checks import parametrize_with_checks
 
+import manyfit as mf
 from manyfit import extend, inference
 from manyfit.conformance.survey import CALLS
 from manyfit.core.names import snake_case
 from manyfit.estimators.catalogue import methods
 from manyfit.families.base import FAMILIES
+from manyfit.sklearn import Classifier, Regressor
 
 
 def normal(params, x, y, offset=0.0):
@@ -63,3 +66,8 @@ def test_estimator_conforms(name):
 @pytest.mark.parametrize("name", LAWS)
 def test_family_conforms(name):
     extend.check_family(FAMILIES[name](**PARAMETERS.get(name, {})))
+
+
+@parametrize_with_checks([Regressor(), Regressor(mf.IWLS("gamma")), Classifier()])
+def test_adapter_passes_scikit_learns_checks(estimator, check):
+    check(estimator)

@@ -203,6 +203,7 @@ def test_a_file_may_be_laid_out_again_and_survives_a_failed_save(path, monkeypat
     assert_array_equal(mf.load_fit(path).predict(NEW), fit.predict(NEW))
 
 
+@pytest.mark.filterwarnings("ignore:area is")
 def test_files_of_version_1_still_load():
     """They are never written again. The answers beside them are from statsmodels."""
     folder = Path(__file__).with_name("stored_models_v1")

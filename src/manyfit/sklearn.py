@@ -59,10 +59,13 @@ class _Adapter(BaseEstimator):
     def set_params(self, **params: Any) -> Self:
         settings = {k.removeprefix(_PREFIX): params.pop(k) for k in [*params] if _PREFIX in k}
         super().set_params(**params)
-        if settings and isinstance(given := self._given, Estimator):
+        given = self._given
+        if settings and isinstance(given, Estimator):
             check_settings(type(given).__name__, settings, dict.fromkeys(defaults_of(type(given))))
             if any(value is not getattr(given, name) for name, value in settings.items()):
                 self.estimator = given.replace(**settings)
+        elif settings and callable(given):
+            check_settings("A plain function", settings, {})
         return self
 
     def __sklearn_tags__(self) -> Any:
@@ -121,14 +124,17 @@ class _Adapter(BaseEstimator):
             shown = [repr(term) for term, lost in zip(terms, unknown, strict=True) if lost]
             listed = ", ".join(shown[:5]) + (f" and {len(shown) - 5:,} more" * (len(shown) > 5))
             warnings.warn(
-                f"The data do not determine the coefficients of {listed}, so coef_ is one of many "
-                "solutions. Drop columns, or use a penalty."
+                f"The data do not determine the coefficients of {listed}, so coef_ is the least of "
+                "many solutions. Drop columns, or use a penalty."
                 if shown
                 else "There are no more rows than coefficients.",
                 FitWarning,
                 stacklevel=3,
             )
         self._result, solution = result, result._solution.copy()
+        slopes = slice(int(self.fit_intercept), None)
+        for i, rule in result._rules.items():  # the least slopes, as LinearRegression gives
+            solution[i] -= rule.null @ np.linalg.lstsq(rule.null[slopes], solution[i, slopes])[0]
         if self.fit_intercept:
             return solution[:, 1:], solution[:, 0]
         return solution, np.zeros(len(solution))
