@@ -2,10 +2,12 @@
 
 import numpy as np
 import pytest
+from matplotlib import pyplot
 from numpy.testing import assert_allclose
 
 import manyfit as mf
 from manyfit.batch import snapshot
+from manyfit.report.fit_plots import diagnostic_figure
 
 rng = np.random.default_rng(0)
 X = np.column_stack([np.ones(40), rng.normal(size=(40, 2))])
@@ -73,3 +75,24 @@ def test_a_part_notices_that_the_callers_array_has_changed(monkeypatch):
 def test_a_habit_from_statsmodels_is_told_our_spelling(habit, spelling):
     with pytest.raises((AttributeError, TypeError, ValueError), match=spelling):
         habit(mf.fit(mf.OLS(), X, Y[0]))
+
+
+def test_a_warning_points_at_the_callers_line():
+    with pytest.warns(mf.FitWarning) as caught:
+        mf.fit(mf.OLS(), X, Y * np.nan)
+    assert [warning.filename for warning in caught] == [__file__]
+
+
+@pytest.mark.parametrize("n", [30, 200_000])
+def test_a_plot_keeps_its_title_inside_and_draws_few_marks(n):
+    values = {"used": np.ones(n), "fitted": rng.lognormal(size=n), "pearson": rng.normal(size=n)}
+    values["pearson"][17] = 9
+    title = "y ~ " + " + ".join(f"A_LONG_NAME_{j}" for j in range(200))
+    figure = diagnostic_figure(values, None, None, title)
+    figure.canvas.draw()
+    box = figure.texts[0].get_window_extent()
+    assert box.x0 > 0 and box.x1 < figure.bbox.width and box.height < figure.bbox.height / 4
+    for axes in figure.axes[:2]:
+        assert 0 < len(axes.collections[0].get_offsets()) < 5000
+        assert axes.texts[0].get_text() == "17"
+    pyplot.close(figure)

@@ -17,8 +17,10 @@ import statsmodels.formula.api as smf
 from compiling import compilations
 from numpy import tanh
 from numpy.testing import assert_allclose, assert_array_equal
+from typer.testing import CliRunner
 
 import manyfit as mf
+from manyfit import cli
 from manyfit.frames.model import ModelFrame
 from manyfit.frames.stored import encoder_from_json, encoder_to_json
 
@@ -214,18 +216,18 @@ def test_files_of_version_1_still_load():
         assert_allclose(found[:3], np.array(case["expected"], float), rtol=1e-6, err_msg=name)
 
 
-def test_the_commands_save_and_predict_in_processes_of_their_own(tmp_path):
-    def run(*arguments):
-        command = [sys.executable, "-c", "from manyfit.cli import main; main()", *arguments]
-        return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
-
+def test_the_commands_save_and_predict_in_another_process(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     frame = FRAME[["y", "x"]].assign(g=np.resize(["a", "b"], N))
     frame.to_csv(tmp_path / "old.csv", index=False)
     (tmp_path / "new.csv").write_text("id,g,x\n=1+1,b,0.5\n,c,1\n")
-    run("fit", "old.csv", "-f", "y ~ x + g", "--save", "model.json")
-    done = run("predict", "model.json", "new.csv", "--interval", "--keep", "id")
+    saving = ["fit", "old.csv", "-f", "y ~ x + g", "--save", "model.json"]
+    assert CliRunner().invoke(cli.app, saving).exit_code == 0
+    command = [sys.executable, "-c", "from manyfit.cli import main; main()", "predict"]
+    command += ["model.json", "new.csv", "--interval", "--keep", "id"]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
     header, first, second = (line.split(",") for line in done.stdout.replace('"', "").splitlines())
-    peer = smf.ols("y ~ x + g", frame).fit().get_prediction({"g": ["b"], "x": [0.5]})
+    peer = smf.ols("y ~ x + g", frame).fit().get_prediction(frame[1:2].assign(x=0.5))
     assert header == ["id", "mean", "lower", "upper", "se"] and first[0] == "'=1+1"
     assert_allclose(np.array(first[1:4], float), [*peer.predicted, *peer.conf_int()[0]])
     assert set(second) <= {"", "nan"} and "g is 'c' in line 3" in done.stderr

@@ -34,7 +34,7 @@ def test_a_gamma_regressor_in_a_pipeline_equals_scikit_learns():
 
 
 def test_a_search_reaches_the_estimators_settings():
-    search = GridSearchCV(Regressor(mf.BoxCox(1.0)), {"estimator__lam": [0.0, 1.0]}, cv=2)
+    search = GridSearchCV(Regressor(mf.BoxCox(1.0)), {"estimator__lam": [0.0, 0.1]}, cv=2)
     scores = search.fit(X, np.exp(X.age)).cv_results_["mean_test_score"]
     assert search.best_estimator_.estimator.lam == 0 and scores[0] == pytest.approx(1)
     with pytest.raises(ValueError, match="Did you mean 'lam'"):

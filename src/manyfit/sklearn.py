@@ -20,6 +20,7 @@ except ImportError as error:
 from manyfit.api.fitting import Method, fit
 from manyfit.api.formulas import enough_rows
 from manyfit.api.result import FitWarning, Result
+from manyfit.core.callers import warn
 from manyfit.core.each import varying
 from manyfit.core.status import Status
 from manyfit.estimators.contract import Estimator, Kind, Reduces
@@ -123,13 +124,12 @@ class _Adapter(BaseEstimator):
             unknown = np.isnan(np.atleast_2d(result.coef)).any(axis=0)
             shown = [repr(term) for term, lost in zip(terms, unknown, strict=True) if lost]
             listed = ", ".join(shown[:5]) + (f" and {len(shown) - 5:,} more" * (len(shown) > 5))
-            warnings.warn(
+            warn(
                 f"The data do not determine the coefficients of {listed}, so coef_ is the least of "
                 "many solutions. Drop columns, or use a penalty."
                 if shown
                 else "There are no more rows than coefficients.",
                 FitWarning,
-                stacklevel=3,
             )
         self._result, solution = result, result._solution.copy()
         slopes = slice(int(self.fit_intercept), None)
@@ -220,11 +220,10 @@ class Classifier(ClassifierMixin, _Adapter):
         result = self._attempt(estimator, x, successes, weights)
         separated = np.any(result.status == Status.NO_FINITE_MLE) or result.set_aside.any()
         if separated and estimator.maximises_likelihood and Firth.covers(model):
-            warnings.warn(
+            warn(
                 "Some rows are separated, so maximum likelihood has no estimate, and Firth's is "
                 'used. Choose Firth("binomial") or a penalty to avoid this warning.',
                 FitWarning,
-                stacklevel=2,
             )
             result = self._attempt(Firth("binomial", model.link.name), x, successes, weights)
         self.coef_, self.intercept_ = self._keep(result)

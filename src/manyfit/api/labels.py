@@ -17,6 +17,7 @@ class Labels:
     formula: str | None = None
     cause: str | None = None  # why the fit failed, in terms of the frame's columns and rows
     columns: tuple[str, ...] | None = None  # of X, if it was a frame
+    predictors: Any = None  # the columns that a formula read, for marginal effects
 
     @staticmethod
     def numbered(p: int) -> "Labels":

@@ -1,7 +1,6 @@
 """What ``manyfit.fit`` returns."""
 
 import os
-import warnings
 from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -9,6 +8,7 @@ import numpy as np
 
 from manyfit.api.diagnostics import Diagnostics
 from manyfit.api.summaries import Summaries
+from manyfit.core.callers import warn
 from manyfit.core.checks import check_choice
 from manyfit.core.status import Status
 from manyfit.inference.overview import plot_data
@@ -79,7 +79,7 @@ def count_failures(status: Any) -> dict[Status, int]:
 
 
 def warn_of_failures(
-    status: Any, things: str = "fits", stacklevel: int = 3, partial: Any = False
+    status: Any, things: str = "fits", stacklevel: int = 0, partial: Any = False
 ) -> None:
     """Warn once, with the counts by cause. ``partial`` marks those that have partial answers."""
     if failures := count_failures(status):
@@ -90,4 +90,4 @@ def warn_of_failures(
         if count := np.count_nonzero(partial):
             have = "has a partial answer" if count == 1 else "have partial answers"
             message += f" Of those, {count:,} {have}, with NaN for what the data do not determine."
-        warnings.warn(message, FitWarning, stacklevel=stacklevel)
+        warn(message, FitWarning)

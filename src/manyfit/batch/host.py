@@ -5,7 +5,7 @@ axes at the end, for data sets and for rows.
 """
 
 from collections.abc import Callable, Iterator
-from functools import cache, cached_property, partial
+from functools import cached_property, partial
 from itertools import count
 from typing import Any, NamedTuple
 
@@ -23,21 +23,14 @@ _ALIKE = (
     "abs", "acos", "acosh", "add", "asin", "asinh", "atan", "atanh", "cbrt", "cos", "cosh", "exp",
     "exp2", "expm1", "log", "log1p", "pow", "sign", "sin", "sinh", "sqrt", "square", "tan", "tanh",
 )  # fmt: skip
-
-
-@cache
-def _functions() -> dict[str, Callable[..., Any]]:
-    from scipy import special
-
-    return {name: getattr(np, name) for name in _ALIKE} | {
-        "add_any": np.add, "sub": np.subtract, "mul": np.multiply, "neg": np.negative,
-        "max": np.maximum, "min": np.minimum, "is_finite": np.isfinite,
-        "eq": np.equal, "ne": np.not_equal, "lt": np.less, "le": np.less_equal,
-        "gt": np.greater, "ge": np.greater_equal,
-        "and": np.bitwise_and, "or": np.bitwise_or, "not": np.invert,
-        "logistic": special.expit, "erf": special.erf, "erfc": special.erfc,
-        "copy": np.asarray, "stop_gradient": np.asarray,
-    }  # fmt: skip
+_FUNCTIONS: dict[str, Any] = {name: getattr(np, name) for name in _ALIKE} | {
+    "add_any": np.add, "sub": np.subtract, "mul": np.multiply, "neg": np.negative,
+    "max": np.maximum, "min": np.minimum, "is_finite": np.isfinite,
+    "eq": np.equal, "ne": np.not_equal, "lt": np.less, "le": np.less_equal,
+    "gt": np.greater, "ge": np.greater_equal,
+    "and": np.bitwise_and, "or": np.bitwise_or, "not": np.invert,
+    "copy": np.asarray, "stop_gradient": np.asarray,
+}  # fmt: skip
 
 
 def _with_numpy(equation: Any) -> Callable[..., Any] | None:
@@ -54,7 +47,13 @@ def _with_numpy(equation: Any) -> Callable[..., Any] | None:
             return partial(np.asarray, dtype=made.dtype)
         case "broadcast_in_dim" if made.size == 1:
             return lambda x: np.reshape(x, made.shape + (np.shape(x)[-2:] or (1, 1)))
-    return _functions().get(name)
+        case "logistic":
+            return lambda x: 1 / (1 + np.exp(-x))
+        case "erf" | "erfc":
+            from scipy import special
+
+            return getattr(special, name)
+    return _FUNCTIONS.get(name)
 
 
 class _Step(NamedTuple):

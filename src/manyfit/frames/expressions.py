@@ -3,7 +3,6 @@
 import ast
 import builtins
 import re
-import sys
 from collections import ChainMap
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -11,6 +10,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from manyfit.core.callers import caller_frame
 from manyfit.core.checks import nearest
 from manyfit.frames.sources import Source, quoted
 from manyfit.frames.transforms import BASES, FUNCTIONS, LEARNERS, WRAPPERS
@@ -37,14 +37,6 @@ _INSTEAD = {"factor": " Categories are written C().", "lag": " A lag is written 
 
 # The first four make each row from that row alone. Of an "opaque" step nothing is known.
 OperationKind = Literal["arithmetic", "logic", "function", "wrapper", "gap-aware", "opaque"]
-
-
-def caller_frame() -> tuple[Any, int]:
-    """That of the code that called this package, and its ``stacklevel`` for a warning."""
-    frame, depth = sys._getframe(), 0
-    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] == "manyfit":
-        frame, depth = frame.f_back, depth + 1
-    return frame, depth
 
 
 def caller_namespace() -> Mapping[str, Any]:

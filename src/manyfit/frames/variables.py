@@ -1,6 +1,5 @@
 """An expression with what it learnt from the fitted rows: its constants, or its levels."""
 
-import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -9,11 +8,12 @@ import numpy as np
 import pandas as pd
 from formulaic.transforms.contrasts import Contrasts, CustomContrasts, TreatmentContrasts
 
+from manyfit.core.callers import warn
 from manyfit.core.checks import nearest
 from manyfit.core.text import printable
 from manyfit.frames.dtypes import as_factor, in_days, is_time, narrowed
 from manyfit.frames.evaluation import evaluate
-from manyfit.frames.expressions import Expression, caller_frame
+from manyfit.frames.expressions import Expression
 from manyfit.frames.groups import Grouping
 from manyfit.frames.rows import KeptRows
 from manyfit.frames.transforms import LEARNERS, Categories, Memory
@@ -252,7 +252,7 @@ def warn_of_unseen(
         "That row's prediction is" if count == 1 else f"The predictions of {count:,} such rows are"
     )
     message = f"{_not_a_level(name, values, unknown, levels, where)} {rows} NaN."
-    warnings.warn(printable(message), UserWarning, stacklevel=caller_frame()[1])
+    warn(printable(message))
 
 
 def _incomplete(columns: list[pd.Series]) -> np.ndarray:

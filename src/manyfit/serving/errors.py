@@ -105,16 +105,20 @@ class Errors(NamedTuple):
         plain = self._replace(covariance=Covariance(matrices))
         return plain if is_well_conditioned(matrices) else self
 
-    def at(self, sets: slice, x: Any, level: float) -> tuple[np.ndarray, np.ndarray]:
-        """The standard errors, and the half-widths of intervals."""
-        from scipy import special
-
+    def of(self, sets: slice, x: Any) -> tuple[np.ndarray, np.ndarray]:
+        """The standard errors, and their degrees of freedom."""
         inner, back = self.covariance
         by_row = not isinstance(self.df, np.ndarray)
         if not isinstance(x, np.ndarray) and (back is not None or by_row):
             x = x.toarray()
         se = np.sqrt(_variances(x if back is None else x @ back[sets], inner[sets]))
-        df = self.df.degrees(sets, x) if by_row else self.df[sets, None]
+        return se, self.df.degrees(sets, x) if by_row else self.df[sets, None]
+
+    def at(self, sets: slice, x: Any, level: float) -> tuple[np.ndarray, np.ndarray]:
+        """The standard errors, and the half-widths of intervals."""
+        from scipy import special
+
+        se, df = self.of(sets, x)
         distinct, place = np.unique(df, return_inverse=True)  # quantiles are slow, and df repeat
         return se, se * -special.stdtrit(distinct, (1 - level) / 2)[place].reshape(df.shape)
 
