@@ -6,7 +6,7 @@ import jax
 import numpy as np
 
 from manyfit.batch.backend import current_backend
-from manyfit.batch.transfer import Numbers, on_one_device, split_by_rows
+from manyfit.batch.transfer import Numbers, on_one_device, shards, split_by_rows
 from manyfit.core.clusters import Clusters
 from manyfit.core.data import Data
 from manyfit.core.limits import check_memory
@@ -96,8 +96,9 @@ def _check_weights(weights: Any) -> None:
     # A batch on the host can be a broadcast or a memory map, too large to compare all at once.
     if isinstance(weights, np.ndarray) and np.fmin.reduce(weights, axis=None, initial=0) == 0:
         return
-    if (negative := weights < 0).any():
-        place = ", ".join(map(str, np.argwhere(np.asarray(negative))[0]))
+    parts = [weights] if isinstance(weights, np.ndarray) else [data for _, data in shards(weights)]
+    if any((part < 0).any() for part in parts):
+        place = ", ".join(map(str, np.argwhere(np.asarray(weights) < 0)[0]))
         raise ValueError(f"weights must not be negative, but weights[{place}] is.")
 
 

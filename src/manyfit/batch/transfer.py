@@ -56,7 +56,7 @@ class Source(NamedTuple):
 
     def whole(self, device: Any) -> Any:
         """For what every row shares."""
-        array = self.array
+        array = on_one_device(self.array) if isinstance(self.array, Array) else self.array
         array = unseen(array) if array.dtype == self.dtype else array.astype(self.dtype)
         small = isinstance(array, np.ndarray) and array.size < _MOST_SENT_AGAIN
         return array if small else jax.device_put(array, device)
@@ -127,7 +127,7 @@ class Stager:
         array, shape, dtype = self._source
         rows = np.pad(part, (0, self._layout.block - len(part)), "edge")
         block = None
-        for first, shard in _shards(array):
+        for first, shard in shards(array):
             held = (rows >= first) & (rows < first + len(shard))
             if not held.any():
                 continue
@@ -149,9 +149,10 @@ def aligned(length: int, dtype: np.dtype) -> np.ndarray:
 
 def on_one_device(array: Array) -> Array:
     """Free of any mesh."""
-    if isinstance(array.sharding, jax.sharding.SingleDeviceSharding):
+    if len(array.devices()) == 1 and jax.typeof(array).sharding.mesh.empty:
         return array
-    return jax.device_put(array, first_device(array))
+    # On JAX 0.10 to 0.12 the moved array still has the mesh in its type, and its data do not.
+    return jax.device_put(array, first_device(array)).addressable_data(0)
 
 
 def first_device(array: Array) -> Any:
@@ -163,7 +164,7 @@ def split_by_rows(array: Array) -> bool:
     return array.sharding.shard_shape(array.shape)[1:] == array.shape[1:]
 
 
-def _shards(array: Array) -> list[tuple[int, Array]]:
+def shards(array: Array) -> list[tuple[int, Array]]:
     """Each with the number of its first row."""
     if not split_by_rows(array):
         return [(0, on_one_device(array))]

@@ -26,7 +26,6 @@ def _shape(text: str) -> tuple[int, int]:
 def _check_answers(chosen: dict[str, Any], family: str, shapes: list[tuple[int, int]]) -> float:
     """On a card every shape is checked, since its kernels differ with the shape."""
     from manyfit.batch.backend import current_backend
-    from manyfit.batch.workarounds.programs import drop_programs
     from manyfit.benchmark.agreement import TOLERANCE, disagreement
 
     backend, largest = current_backend(), 0.0
@@ -42,7 +41,6 @@ def _check_answers(chosen: dict[str, Any], family: str, shapes: list[tuple[int, 
             raise typer.Exit(1)
         largest = max(largest, gap)
     say(f"They agree, to {largest:.0e} of their size")
-    drop_programs()
     return largest
 
 
@@ -71,7 +69,9 @@ def bench(
     It takes a minute or two, and exits with 1 if the answers differ.
     """
     import jax
+    from jax.experimental.compilation_cache import compilation_cache
 
+    from manyfit.batch.workarounds.programs import drop_programs
     from manyfit.benchmark import hardware, rates
     from manyfit.benchmark.workload import FAMILIES
     from manyfit.cli.methods import estimators
@@ -94,10 +94,12 @@ def bench(
     for path in filter(None, (json, plot)):
         path.parent.mkdir(parents=True, exist_ok=True)
 
+    gap = _check_answers(chosen, family, shapes)
     # Compile time is one of the figures.
     jax.config.update("jax_enable_compilation_cache", False)
+    compilation_cache.reset_cache()
     os.environ["MANYFIT_CACHE"] = "off"
-    gap = _check_answers(chosen, family, shapes)
+    drop_programs()
     machine, measured = hardware.describe() | {"largest_disagreement": gap}, []
     for (n, p), name in product(shapes, precisions):
         say(f"Timing n = {n:,}, p = {p} in {name}")
