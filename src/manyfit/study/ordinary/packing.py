@@ -1,0 +1,75 @@
+"""The user's functions as bytes for another process."""
+
+import os
+import pickle
+import sys
+import threading
+from collections.abc import Iterable
+from contextlib import suppress
+from functools import cached_property, lru_cache
+from types import ModuleType
+from typing import Any
+
+_REGISTRY = threading.Lock()  # cloudpickle has one list of the modules that it sends whole
+
+
+class Packed:
+    """A value, and its bytes as they were when the run began.
+
+    Code from the ``modules`` is sent itself, and not by name. So is code from a script or a
+    notebook. A worker then computes with the functions and globals that this process has, whatever
+    it could import.
+    """
+
+    def __init__(self, value: Any, modules: Iterable[ModuleType] = ()) -> None:
+        import cloudpickle
+
+        self.value = value
+        with _REGISTRY:
+            listed = cloudpickle.list_registry_pickle_by_value()
+            added = [module for module in modules if module.__name__ not in listed]
+            try:
+                with suppress(Exception):  # such as a lock among a module's globals
+                    for module in added:
+                        cloudpickle.register_pickle_by_value(module)
+                    self.content = cloudpickle.dumps(value)
+                    return
+            finally:
+                for module in added:
+                    with suppress(ValueError):
+                        cloudpickle.unregister_pickle_by_value(module)
+            try:
+                self.content = cloudpickle.dumps(value)
+            except Exception as error:
+                raise ValueError(
+                    f"It cannot be sent to a worker process: {error}. Open files, connections and "
+                    "the like within the function."
+                ) from error
+
+    def __getstate__(self) -> dict[str, bytes]:
+        return {"content": self.content}
+
+    @cached_property
+    def value(self) -> Any:
+        return _unpacked(self.content)
+
+
+@lru_cache(maxsize=32)
+def _unpacked(content: bytes) -> Any:
+    try:
+        return pickle.loads(content)
+    except (ImportError, AttributeError) as error:
+        raise ValueError(f"A worker process lacks some of the study's code: {error}.") from error
+
+
+def forget() -> None:
+    _unpacked.cache_clear()
+
+
+def edited_since(moment: float) -> bool:
+    """Whether the file of any module that this process has imported is newer."""
+    for module in list(sys.modules.values()):
+        with suppress(AttributeError, KeyError, OSError, TypeError):
+            if os.stat(object.__getattribute__(module, "__dict__")["__file__"]).st_mtime > moment:
+                return True
+    return False
