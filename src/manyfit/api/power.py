@@ -10,10 +10,12 @@ import numpy as np
 from manyfit.core.checks import check_choice, check_count
 from manyfit.core.limits import MOST_DRAWN
 from manyfit.scenarios.base import check_range
-from manyfit.study.define.binding import Binder, Setup, key_from
+from manyfit.study.define.binding import Binder
 from manyfit.study.define.definition import Definition, GridPoint
+from manyfit.study.define.scenario import key_from
+from manyfit.study.define.setup import Setup
 from manyfit.study.measures.summary import GROUPS
-from manyfit.study.run.jobs import Job, can_pad, run_locally
+from manyfit.study.run.jobs import Job, run_locally
 
 _probit = NormalDist().inv_cdf
 _SPREAD = 0.15  # the last trials lie this far on either side, where the probit is nearly straight
@@ -56,7 +58,7 @@ class _Simulator:
 
     def _setup(self, n: int) -> Setup:
         """With padding, one program serves every n from a quarter of its rows up to all of them."""
-        if not (can_pad(self.first) if self._pad is None else self._pad):
+        if not (self.first.paddable if self._pad is None else self._pad):
             return self._binder.bind(GridPoint({"n": n}, {"n": n}))
         if self._roomy is None or not n <= self._roomy.cell.n <= max(4 * n, 200):
             self._roomy = self._binder.bind(GridPoint({"n": 3 * n // 2}, {"n": 3 * n // 2}))

@@ -2,7 +2,7 @@
 
 import dataclasses
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any, Self
@@ -106,8 +106,16 @@ class Study(Definition):
         """Check the study, and estimate its time, memory and disk from a short trial."""
         return plan(self, keep_estimates)
 
-    def replay(self, replication: int, cell: Mapping[str, Any] | int | None = None) -> Replay:
-        """One replication's data and fits. ``cell`` is a position, or enough levels to tell."""
+    def replay(
+        self,
+        replication: int,
+        cell: Mapping[str, Any] | int | None = None,
+        estimators: str | Sequence[str] | None = None,
+    ) -> Replay:
+        """One replication's data and fits. ``cell`` is a position, or enough levels to tell.
+
+        Ordinary Python runs in this process, so an exception is raised again, for a debugger.
+        """
         binder = Binder(self)
         found = select([point.labels for point in binder.points], cell, one=True)
-        return replay(binder.bind(binder.points[found[0]]), replication)
+        return replay(binder.bind(binder.points[found[0]], trial=False), replication, estimators)

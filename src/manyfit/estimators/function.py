@@ -39,19 +39,7 @@ class Call(Value):
         traced: Collection[str] = (),
     ) -> "Call":
         """``table`` has the function and its settings. Of single numbers, only ``traced`` are."""
-        settings = dict(table)
-        function = settings.pop("function")
-        wanted = defaults_of(function)
-        for name in settings:
-            check_choice("setting", name, wanted)
-        settings |= {name: factors[name] for name in wanted if name in factors.keys() - {*inputs}}
-        for name, default in wanted.items():
-            if name not in (*settings, *inputs) and default is REQUIRED:
-                raise ValueError(
-                    f"Nothing supplies the function's parameter {name!r}."
-                    f"{nearest(name, [*inputs, *factors])} It can take {', '.join(inputs)}, "
-                    "and any factor of a study's grid."
-                )
+        function, taken, settings = arguments_of(table, factors, inputs)
         fixed, free = {}, {}
         for name, value in settings.items():
             value = numeric(value)
@@ -59,12 +47,47 @@ class Call(Value):
                 fixed[name] = hashable(value)
             else:
                 free[name] = value
-        taken = tuple(name for name in wanted if name in inputs and name not in settings)
         return Call(function, taken, tuple(fixed.items()), free)
 
     def __call__(self, **inputs: Any) -> Any:
         taken = {name: inputs[name] for name in self.inputs}
         return self.function(**taken, **dict(self.fixed), **self.traced)
+
+
+def arguments_of(
+    table: Mapping[str, Any], factors: Mapping[str, Any], inputs: Collection[str]
+) -> tuple[Callable[..., Any], tuple[str, ...], dict[str, Any]]:
+    """A table's function, the ``inputs`` that it takes, and the values of its other parameters."""
+    settings = dict(table)
+    function = settings.pop("function")
+    wanted = defaults_of(function)
+    for name in settings:
+        check_choice("setting", name, wanted)
+    settings |= {name: factors[name] for name in wanted if name in factors.keys() - {*inputs}}
+    for name, default in wanted.items():
+        if name not in (*settings, *inputs) and default is REQUIRED:
+            raise ValueError(
+                f"Nothing supplies the function's parameter {name!r}."
+                f"{nearest(name, [*inputs, *factors])} It can take {', '.join(inputs)}, "
+                "and any factor of a study's grid."
+            )
+    taken = tuple(name for name in wanted if name in inputs and name not in settings)
+    return function, taken, settings
+
+
+def as_fit(returned: Any, in_study: bool = False) -> Fit:
+    """A study takes a single number for a vector of one."""
+    if isinstance(returned, tuple) and len(returned) == 2:
+        returned = Fit(*returned)
+    elif isinstance(returned, Array | np.ndarray):
+        returned = Fit(jnp.asarray(returned))
+    elif not isinstance(returned, Fit):
+        named = ", or a dict of estimands, each a number or an mf.Estimate" if in_study else ""
+        raise ValueError(f"The function must return coef, (coef, se) or a Fit{named}.")
+    if in_study and np.ndim(returned.coef) == 0:
+        se = None if returned.se is None else jnp.atleast_1d(returned.se)
+        return returned.replace(coef=jnp.atleast_1d(returned.coef), se=se)
+    return returned
 
 
 def _chooses_code(value: Any) -> bool:
@@ -117,13 +140,8 @@ class FunctionEstimator(Estimator, abstract=True):
                 "The function would not see the weights or the offset. Give it a parameter called "
                 "data, and read data.weights and data.offset."
             )
-        fit = call(data=data, x=data.x, y=data.y, key=key_of() if self.key is None else self.key)
-        if isinstance(fit, tuple) and len(fit) == 2:
-            fit = Fit(*fit)
-        elif isinstance(fit, Array | np.ndarray):
-            fit = Fit(jnp.asarray(fit))
-        elif not isinstance(fit, Fit):
-            raise ValueError("The function must return coef, (coef, se) or a Fit.")
+        key = key_of() if self.key is None else self.key
+        fit = as_fit(call(data=data, x=data.x, y=data.y, key=key), self.in_study)
         coef = jnp.asarray(fit.coef, data.y.dtype)
         if coef.shape != data.x.shape[1:] and not self.in_study:
             raise ValueError(

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from jax import Array
 
-from manyfit.core.data import Data, Fit
+from manyfit.core.data import Fit
 from manyfit.core.names import snake_case
 from manyfit.core.value import Registered, Value
 
@@ -16,11 +16,16 @@ SCENARIOS: dict[str, type["Scenario"]] = {}  # by the kinds that study files nam
 
 
 class Draw(Value):
-    """One replication. ``extra`` holds the true values of other quantities, by their names."""
+    """One replication. ``extra`` holds the true values of other quantities, by their names.
 
-    data: Data
+    ``data`` is a ``Data`` or a dict of columns, and ``truth`` a vector or a dict of numbers.
+    ``test`` is a further draw from the same population, on which predictions are scored.
+    """
+
+    data: Any
     truth: Any
     extra: dict[str, Any] = dataclasses.field(default_factory=dict)
+    test: "Draw | None" = None
 
 
 class Scenario(Registered, abstract=True):

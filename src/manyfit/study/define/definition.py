@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from manyfit.core.checks import check_choice, check_count, check_number
+from manyfit.core.limits import MOST_DRAWN
 from manyfit.core.text import printable
 from manyfit.core.value import Registered
 from manyfit.estimators.settings import hashable, within
@@ -56,6 +57,8 @@ class Definition:
     level: float = 0.95
     alternative: str = "two-sided"
     target: Mapping[str, Any] | None = None
+    test_set: int | bool | Mapping[str, Any] | None = None
+    timing: bool = False
     chunk: int | None = None
     title: str = ""
     notes: Sequence[str] = ()
@@ -90,6 +93,12 @@ class Definition:
         with within("table"):
             for column in self.table:
                 parse_column(column, self.estimators)
+        if not isinstance(self.timing, bool):
+            raise ValueError(f"timing must be true or false, not {self.timing!r}.")
+        with within("test_set"):
+            for key in self.test or ():
+                check_choice("key", key, ["rows", "response", "family", "link", "theta", "power"])
+            check_count("rows", (self.test or {}).get("rows"), 2, [None], MOST_DRAWN)
         if self.target is not None:
             with within("target"):
                 self._check_target(self.target)
@@ -106,6 +115,20 @@ class Definition:
             check_number(key, target[key])
         if "most" in target:
             check_count("most", hashable(target["most"]), self.replications, most=MOST_REPLICATIONS)
+
+    @property
+    def test(self) -> dict[str, Any] | None:
+        """``test_set`` as a table."""
+        given = self.test_set
+        if given is None or isinstance(given, bool):
+            return {} if given else None
+        table = dict(given) if isinstance(given, Mapping) else {"rows": given}
+        return table | {name: hashable(table[name]) for name in table.keys() & {"rows"}}
+
+    @property
+    def timed(self) -> bool:
+        """Whether each compiled estimator is also run alone, to time it."""
+        return self.timing or "time" in self.table
 
     @property
     def inference(self) -> WaldRule:

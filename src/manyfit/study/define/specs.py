@@ -45,6 +45,28 @@ def class_and_settings(table: dict[str, Any], head: str, default: str) -> tuple[
     return choose("kind", chosen, SCENARIOS) if head == "kind" else method_class(chosen), settings
 
 
+def takes(table: Mapping[str, Any], name: str, point: GridPoint) -> bool:
+    """Whether the table is that of a function with this parameter, which no setting fills."""
+    supplied = name in table or name in point.values
+    return "function" in table and name in defaults_of(table["function"]) and not supplied
+
+
+def _scenario_settings(table: dict[str, Any]) -> dict[str, Any]:
+    """Those that a factor of the same name sets."""
+    if "function" in table:
+        return defaults_of(table["function"])
+    return defaults_of(class_and_settings(table, "kind", "regression")[0])
+
+
+def unused_by_scenario(scenario: Any, point: GridPoint) -> list[str]:
+    """The cell's factors that reach its scenario neither by name nor through any "$factor"."""
+    unused = dict(point.values)
+    waiting = [*references(scenario), *_scenario_settings(as_table(scenario, "kind", point))]
+    while waiting:
+        waiting += references(unused.pop(waiting.pop(), None))
+    return sorted(unused)
+
+
 def _levels(point: GridPoint, factor: str) -> list[Any]:
     """The factor's value in this cell, and its label."""
     return [describe(side[factor]) for side in point if factor in side]
@@ -71,9 +93,7 @@ class Factors:
             if used.issuperset(self._names):
                 return
             with within("scenario"):
-                if "function" not in (table := as_table(study.scenario, "kind", point)):
-                    cls = class_and_settings(table, "kind", "regression")[0]
-                    used.update(defaults_of(cls))
+                used.update(_scenario_settings(as_table(study.scenario, "kind", point)))
             for table in (as_table(spec, "method", point) for spec in specs):
                 used.update(defaults_of(table["function"]) if "function" in table else ())
         for name in self._names:

@@ -1,5 +1,6 @@
 """Trace a study's parts without compiling them, to learn their shapes and find mistakes."""
 
+import uuid
 from collections.abc import Callable, Collection
 from typing import Any
 
@@ -10,13 +11,18 @@ from manyfit.batch.code.frozen import FROZEN, seeds_a_generator
 from manyfit.batch.code.identity import Code, holds_code, traced, users_code
 from manyfit.batch.code.source import source_digest
 from manyfit.batch.layout import engine_settings
-from manyfit.estimators.function import Call
+from manyfit.core.data import Data
+from manyfit.estimators.function import Call, arguments_of
 from manyfit.estimators.settings import defaults_of
 from manyfit.solve.passes import Solver
 from manyfit.study.define.definition import GridPoint
-from manyfit.study.define.settings import fill
+from manyfit.study.define.digests import read
+from manyfit.study.define.settings import digest, fill
 from manyfit.study.define.stamps import Stamp, stamp
-from manyfit.study.run.replication import Replication, Sampler
+from manyfit.study.ordinary.packing import Packed
+from manyfit.study.ordinary.program import Function
+from manyfit.study.run.replication import Replication
+from manyfit.study.run.sources import Sampler
 
 
 def signature(tree: Any) -> Any:
@@ -28,19 +34,33 @@ def signature(tree: Any) -> Any:
 class Tracer:
     """``varying`` names the factors that take more than one number."""
 
-    def __init__(self, varying: Collection[str]) -> None:
-        self.varying = varying
+    def __init__(self, varying: Collection[str], run: str | None = None) -> None:
+        self.varying, self.run = varying, run or uuid.uuid4().hex
+        self._packed: dict[Any, tuple[Packed, str]] = {}
         self._traced: dict[Any, list[str]] = {}
         self._probed: dict[Any, tuple[Code, Any]] = {}
         self._stamps: dict[Code, Stamp] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Another process has its own copies of the user's modules, and must trace those."""
-        return Tracer, (self.varying,)
+        return Tracer, (self.varying, self.run)
 
     def forget(self) -> None:
         """The user has had the chance to edit something."""
         self._probed.clear()
+        self._packed.clear()
+        self.run = uuid.uuid4().hex
+
+    def ordinary(
+        self, table: dict[str, Any], point: GridPoint, inputs: Collection[str]
+    ) -> tuple[Function, str]:
+        """A function that is not to be traced, ready for workers; and a digest of its source."""
+        values = {name: fill(value, point.values) for name, value in point.values.items()}
+        function, taken, settings = arguments_of(table, values, inputs)
+        if id(function) not in self._packed:
+            self._packed[id(function)] = _packed(function)
+        (code, source), (given, named) = self._packed[id(function)], _packed(settings)
+        return Function(code, given, taken), digest([source, named])
 
     def call(
         self, table: dict[str, Any], point: GridPoint, inputs: Any, use: Callable[[Call], Any]
@@ -91,7 +111,8 @@ class Tracer:
         if key not in self._probed:
             try:
                 with engine_settings():
-                    found = traced(run, subject, np.uint64(0))
+                    source = subject if isinstance(subject, Sampler) else subject.source
+                    found = traced(run, subject, source.example)
                     if isinstance(subject, Sampler) and found[0]:
                         _check_noise(subject)
                 self._probed[key] = found
@@ -102,19 +123,24 @@ class Tracer:
         return self._probed[key]
 
 
+def _packed(value: Any) -> tuple[Packed, str]:
+    source, modules = read(value)
+    return Packed(value, modules), source
+
+
 def _check_noise(source: Sampler) -> None:
     """A generator seeded inside a scenario may draw a fixed design, but it cannot be the noise."""
-    if not seeds_a_generator(users_code(source)):
+    if source.supplied or not seeds_a_generator(users_code(source)):
         return
 
-    def x_and_y(number: Any) -> tuple[Any, Any]:
+    def x_and_y(number: Any) -> list[Any]:
         data = source.draw(number).data
-        return data.x, data.y
+        return [data.x, data.y] if isinstance(data, Data) else [0.0, *data.values()]
 
     program = jax.make_jaxpr(x_and_y)(np.uint64(0)).jaxpr
-    (x, y), varying = map(id, program.outvars), {id(program.invars[0])}
+    (x, *responses), varying = map(id, program.outvars), {id(program.invars[0])}
     for step in program.eqns:
         if varying.intersection(map(id, step.invars)):
             varying |= set(map(id, step.outvars)) - {x}
-    if y not in varying:
+    if not varying.intersection(responses):
         raise ValueError(f"Its response takes no random numbers from key. {FROZEN}")

@@ -37,7 +37,6 @@ class Answer(NamedTuple):
     estimates: dict[str, Estimate]  # of floats, with NaN for what was not given
     status: int = 0
     predictions: np.ndarray | None = None
-    vector: bool = False  # whether it came as a plain vector of coefficients
 
 
 @runtime_checkable
@@ -87,9 +86,9 @@ def checked(name: Any, value: Any) -> Estimate:
     return estimate
 
 
-def assumes_normal(se: Any, df: Any, lower: Any, p_value: Any) -> Any:
-    """From whether each was given."""
-    return se and not df and not (lower and p_value)
+def assumes_normal(given: Estimate) -> bool:
+    """From whether each of an estimate's parts was given."""
+    return bool(given.se and not given.df and not (given.lower and given.p_value))
 
 
 def as_answer(returned: Any, asked: Asked, test: Any) -> Answer:
@@ -105,7 +104,8 @@ def as_answer(returned: Any, asked: Asked, test: Any) -> Answer:
     predictions = named.pop(PREDICTIONS, None)
     places = covered(list(map(str, named)), asked.known, asked.wanted, strict=True)
     if predictions is not None:
-        predictions = _predictions(predictions, test)
+        check_predictions(predictions, None if test is None else len(test))
+        predictions = np.array(predictions, float)
     elif not places:
         raise no_estimand(list(named), asked.known)
     values = list(named.values())
@@ -129,15 +129,14 @@ def _floats(name: str, value: Any) -> Estimate:
     return found
 
 
-def _predictions(values: Any, test: Any) -> np.ndarray:
-    if test is None:
+def check_predictions(values: Any, rows: int | None) -> None:
+    if rows is None:
         raise BadReturn(f"It returns {PREDICTIONS}, but the study has no test_set.")
-    if np.shape(values) != (len(test),):
+    if np.shape(values) != (rows,):
         raise BadReturn(
-            f"{PREDICTIONS} must hold a mean for each of the {len(test):,} rows of the test set, "
+            f"{PREDICTIONS} must hold a mean for each of the {rows:,} rows of the test set, "
             f"but has shape {np.shape(values)}."
         )
-    return np.array(values, float)
 
 
 def places_in_vector(count: int, asked: Asked, terms: Sequence[str] = ()) -> dict[str, int]:
@@ -162,7 +161,7 @@ def _of_vector(returned: Any, asked: Asked) -> Answer:
         raise BadReturn(f"{_FORMS}, not arrays of shape {', '.join(str(a.shape) for a in arrays)}.")
     places = places_in_vector(len(arrays[0]), asked)
     estimates = {n: _floats(n, Estimate(*(a[j] for a in arrays))) for n, j in places.items()}
-    return Answer(estimates, vector=asked.wanted is None)
+    return Answer(estimates)
 
 
 def _is_numeric(value: Any) -> bool:

@@ -46,7 +46,6 @@ class Method(NamedTuple):
     judge: Any = None  # the model that scores its predictions, which stays out of the workers
     covers: tuple[str, ...] | None = None
     predicts: bool = False
-    vector: bool = False
 
 
 class Attempt(NamedTuple):

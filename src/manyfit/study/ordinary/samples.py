@@ -36,6 +36,10 @@ class Sample(NamedTuple):
         truths = sorted(self.truth) if isinstance(self.truth, Mapping) else len(self.truth)
         return frozenset(columns), truths, sorted(self.extra), self.test and self.test.outline[0]
 
+    @property
+    def has_intercept(self) -> bool:
+        return self.arrays and bool((self.data["x"][:, 0] == 1).all())
+
     def columns(self, terms: Sequence[str] | None) -> Any:
         return columns_of_arrays(self.data, terms) if self.arrays else self.data
 
@@ -54,7 +58,7 @@ def as_sample(returned: Any) -> Sample:
     match returned:
         case (data, truth):
             return _sample(data, truth, {})
-        case (data, Mapping() as truth, test):
+        case (data, truth, test) if isinstance(truth, Mapping) or _is_ours(data, "Data"):
             return _sample(data, truth, {})._replace(test=_sample(test, truth, {}))
         case (x, y, truth):
             return _of_arrays({"x": x, "y": y}, truth, {})

@@ -1,94 +1,288 @@
-"""What one estimator records in one replication."""
+"""What one compiled estimator records in one replication."""
 
 import zlib
+from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import field
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
-from manyfit.core.data import Fit
-from manyfit.core.status import Status, first
-from manyfit.core.value import Value
-from manyfit.estimators.contract import Estimator
+from manyfit.core.checks import Unavailable
+from manyfit.core.data import Data, Fit
+from manyfit.core.status import Status, first, when
+from manyfit.core.value import Value, static
+from manyfit.estimators.contract import Estimator, Kind
 from manyfit.estimators.fitted import Fitted
+from manyfit.estimators.function import Call
+from manyfit.families.model import Model
 from manyfit.numerics.elementary import divide
 from manyfit.numerics.samplers import subkey
-from manyfit.numerics.sums import total
-from manyfit.scenarios.base import Draw, Scenario
+from manyfit.numerics.sums import dot, total
 from manyfit.solve.workspace import Workspace
+from manyfit.study.ordinary.answers import Asked, check_predictions, places_in_vector, profiles
+from manyfit.study.ordinary.names import covered, no_estimand, one_sided
+from manyfit.study.run.designs import Design, Designs
+from manyfit.study.run.recipes import GAPS, IRREGULAR, Recipe
+from manyfit.study.run.returns import NORMAL, RESIDUAL, Returned, returned_by
 from manyfit.study.run.statistics import Statistic
 
 QUANTITIES = ("dispersion", "iterations", "residual_mean_square")  # which every fit records
 
 
-class Outcome(NamedTuple):
-    fit: Fit
-    df: Array  # of the t distribution behind its intervals: one number, or one for each coefficient
+class Outcome(Value):
+    """The first six have a number for each estimand, except that one ``df`` can serve for all."""
+
+    estimate: Array
+    se: Array
+    df: Array
+    lower: Array | None
+    upper: Array | None
+    p_value: Array | None
     quantities: dict[str, Array]
     status: Array  # provisional if a statistic wants a careful pass
+    fit: Fit | None
+    estimands: tuple[str, ...] | None = static()  # None for the scenario's whole vector
+    assumed: str = static()
+
+
+class Judge(Value):
+    """The model that scores predictions, and the column that they predict, if no formula says."""
+
+    model: Model
+    response: str = "y"
 
 
 class Analysis(Value):
-    """An estimator, with the kind of standard error and the statistics that the study asks for."""
+    """An estimator, with the formula, inference and statistics that the study asks for."""
 
     estimator: Estimator
+    asked: Asked = static()
+    call: Call | None = None  # if the estimator is a function
+    recipe: Recipe | None = static(default=None)
+    terms: tuple[str, ...] = static(default=())  # of its formula's design
+    masked: bool = False  # whether incomplete rows get weight zero, or ask for another fit
     groups: Any = None  # the estimator's own labels, if they are not the scenario's
-    se: str | None = None
+    judge: Judge | None = None
     statistics: dict[str, Statistic] = field(default_factory=dict)
 
     def workload(self, n: int, p: int) -> int:
+        """``p`` counts the scenario's columns."""
+        p, design = (len(self.terms), n * len(self.terms)) if self.terms else (p, 0)
         if not any(statistic.refits for statistic in self.statistics.values()):
-            return self.estimator.workload(n, p)
+            return design + self.estimator.workload(n, p)
         from manyfit.inference.resampling.analyses import working_numbers
 
-        return self.estimator.workload(n, p) + working_numbers(self.estimator, n, p)
+        return design + self.estimator.workload(n, p) + working_numbers(self.estimator, n, p)
 
-    def run(self, scenario: Scenario, draw: Draw, work: Workspace, key: Array) -> Outcome:
-        estimator = self.estimator.with_key(subkey(key, 0))
+    @property
+    def takes_spare_rows(self) -> bool:
+        """Whether rows of weight zero can fill its data up to a size that has a program."""
+        own = any(statistic.is_users for statistic in self.statistics.values())
+        return self.estimator.drops_rows_by_weight and self.groups is None and not own
+
+    def run(self, designs: Designs, key: Array) -> Outcome:
+        design = designs.get(self.recipe, self.masked)
+        estimator, work = self.estimator.with_key(subkey(key, 0)), self._workspace(design.work)
+        if self.call is None:
+            fit = estimator.run(work)
+            returned = Returned(fit)
+        else:
+            estimator, fit, returned = self._run_function(estimator, work, design, designs)
+        places = self._places(fit, returned, designs)
+        fitted = Fitted(estimator, work, fit)
+        se, df, own, doubt = self._inference(fitted, returned)
+        if self.asked.se and fit.df is None:  # clustered errors stay beside their df
+            fit = fit.replace(se=se)
+
+        found, statuses = self._statistics(Fitted(estimator, work, fit, key), places, designs)
+        scores, scoring = self._scores(fitted, returned, design, designs)
+        if places == {} and not scores:
+            raise no_estimand(self.terms, self.asked.known)
+        quantities = {} if returned.estimands is not None else _quantities(estimator, work, fit)
+        if clash := (quantities | scores).keys() & found:
+            raise ValueError(f"A fit already reports {min(clash)!r}: rename the statistic.")
+        quantities = {
+            name: jnp.where(fit.status == Status.OK, value, jnp.nan)
+            for name, value in sorted((quantities | found | scores).items())
+            if name not in (places or ())
+        }
+
+        def chosen(values: Any) -> Any:
+            if values is None:
+                return None
+            values = jnp.asarray(values)
+            whole = places is None or values.ndim == 0
+            return values if whole else values[np.array([*(places or {}).values()], int)]
+
+        own = [v if v is None else jnp.where(fit.status == Status.OK, v, jnp.nan) for v in own]
+        assumed = returned.assumed
+        return Outcome(
+            *map(chosen, (fit.coef, se, df, *own)),
+            quantities,
+            first(self._refit(design), fit.status, doubt, *statuses, scoring),
+            fit.replace(se=se),
+            None if places is None else tuple(places),
+            NORMAL if assumed == RESIDUAL and estimator.fixed_dispersion else assumed,
+        )  # type: ignore[call-arg, misc]
+
+    def _workspace(self, work: Workspace) -> Workspace:
         if self.groups is not None:
             work = Workspace(work.data.replace(groups=self.groups.astype(jnp.int32)), work.solver)
-        if self.se and work.data.clusters is not None:  # the study has chosen the errors by name
+        if self.asked.se and work.data.clusters is not None:  # the study names the errors
             clusters = work.data.clusters.replace(for_errors=False)
             work = Workspace(work.data.replace(clusters=clusters), work.solver)
-        fit = estimator.run(work)
-        if fit.coef.shape != draw.truth.shape or fit.se.shape != draw.truth.shape:
+        return work
+
+    def _refit(self, design: Design) -> Any:
+        """A status that asks for this replication to be fitted another way."""
+        if self.recipe is None and (self.call is not None or design.gaps is False):
+            return Status.OK  # a function without a formula sees the missing values
+        dropping = GAPS if self.estimator.drops_rows_by_weight else IRREGULAR
+        return first(when(design.gaps, dropping), when(design.irregular, IRREGULAR))
+
+    def _run_function(
+        self, estimator: Estimator, work: Workspace, design: Design, designs: Designs
+    ) -> tuple[Estimator, Fit, Returned]:
+        call, draw, seen = self.call, designs.draw, []
+        has_design = bool(self.terms) or not designs.named
+        assert call is not None
+
+        def function(data: Data, key: Array) -> Fit:
+            inputs = {"data": data, "x": data.x, "y": data.y, "test": design.test}
+            if not self.terms and (not has_design or "columns" in call.inputs):
+                inputs["columns"] = columns = designs.source.columns(draw)
+                inputs["test"] = None if draw.test is None else designs.source.columns(draw.test)
+                inputs = inputs if has_design else inputs | {"data": columns} | columns
+            seen.append(returned_by(lambda: call(**inputs | {"key": key}), self.asked, has_design))
+            return seen[-1].fit
+
+        converting = estimator.replace(function=Call(function, ("data", "key"), (), {}))
+        fit = converting.run(work)
+        return estimator if seen[0].estimands is None else converting, fit, seen[0]
+
+    def _places(self, fit: Fit, returned: Returned, designs: Designs) -> dict[str, int] | None:
+        """Of each estimand among the coefficients, or None if they are the truth's own vector."""
+        asked, truth = self.asked, designs.draw.truth
+        if returned.estimands is not None:
+            return {name: j for j, name in enumerate(returned.estimands)}
+        whole = not (self.terms or asked.wanted is not None or isinstance(truth, Mapping))
+        shape = truth.shape if whole else (fit.coef.size,)
+        if fit.coef.shape != shape or fit.se.shape != shape:
             raise ValueError(
                 f"An estimator returns coef of shape {fit.coef.shape} and se of shape "
-                f"{fit.se.shape}, but the truth has shape {draw.truth.shape}."
+                f"{fit.se.shape}, but "
+                + (f"the truth has shape {shape}." if whole else "they must be vectors alike.")
             )
+        if whole:
+            return None
+        if len(self.terms) == len(fit.coef):
+            return covered(self.terms, asked.known, asked.wanted, strict=False)
+        return places_in_vector(len(fit.coef), asked, designs.source.terms or ())
 
-        statuses, found = [fit.status], scenario.statistics(draw, fit)
-        df = jnp.inf if estimator.fixed_dispersion else fit.df_resid
-        df, se = df if fit.df is None else fit.df, fit.se
-        if self.se:
-            from manyfit.inference import degrees_of_freedom, standard_errors
-
-            fitted = Fitted(estimator, work, fit)
-            se, df = standard_errors(fitted, self.se), degrees_of_freedom(fitted, self.se)
-            if fit.df is None:  # clustered errors stay beside their degrees of freedom
-                fit = fit.replace(se=se)
-            statuses.append(fitted.status)
-        for name, statistic in self.statistics.items():
-            fitted = Fitted(estimator, work, fit, subkey(key, 1 + zlib.crc32(name.encode())))
-            found = found | statistic(name, fitted, draw)
-            statuses.append(fitted.status)
-
-        quantities = {name: value for name, value in fit.extra.items() if value.ndim == 0}
-        quantities |= {"iterations": fit.iterations, "dispersion": fit.dispersion}
-        if "residual_mean_square" not in quantities:
-            quantities["residual_mean_square"] = _residual_mean_square(estimator, work, fit)
-        if clash := quantities.keys() & found:
-            raise ValueError(f"A fit already reports {min(clash)!r}: rename the statistic.")
-        return Outcome(
-            fit.replace(se=se),
-            jnp.asarray(df),
-            {
-                name: jnp.where(fit.status == Status.OK, value, jnp.nan)
-                for name, value in sorted((quantities | found).items())
-            },
-            first(*statuses),
+    def _inference(self, fitted: Fitted, returned: Returned) -> tuple[Any, Any, Any, Any]:
+        """Standard errors, degrees of freedom, any other limits and p-values, and a status."""
+        asked, fit, origin = self.asked, fitted.fit, returned.origin
+        se, df = fit.se, fitted.df if fit.df is None else fit.df
+        as_made = origin is not None and returned.fit.se is origin.fit.se
+        profiled = (as_made or asked.interval is not None) and profiles(
+            origin.estimator if origin else fitted.estimator, fit.cov_type, asked
         )
+        if not (asked.se or profiled):
+            return se, df, returned.own, Status.OK
+        if returned.estimands is not None:
+            raise ValueError("se and interval are for a function that returns one of our fits.")
+        from manyfit import inference
+
+        fitted = fitted if origin is None else Fitted.of(*origin)
+        own = returned.own
+        if asked.se:
+            se = inference.standard_errors(fitted, asked.se)
+            se = jnp.where(fit.status == Status.OK, se, jnp.nan)
+            df = inference.degrees_of_freedom(fitted, asked.se)
+        if profiled:
+            p_value = inference.profile_tests(fitted).p_value
+            limits = inference.profile_interval(fitted, asked.level).T
+            own = *limits, one_sided(p_value, fit.coef, asked.alternative)
+        return se, df, own, fitted.status
+
+    def _statistics(
+        self, fitted: Fitted, places: dict[str, int] | None, designs: Designs
+    ) -> tuple[dict[str, Array], list[Array]]:
+        draw, fit, statuses = designs.draw, fitted.fit, []
+        found = designs.source.scenario.statistics(draw, fit) if places is None else {}
+        if not self.statistics:
+            return found, []
+        truth, truths = draw.truth, designs.source.truths(draw)
+        if places is not None:  # a true value beside each coefficient that has one
+            placed = {j: truths[name] for name, j in places.items()}
+            truth = jnp.array([placed.get(j, jnp.nan) for j in range(len(fit.coef))])
+        data = fitted.work.data if self.terms or self.masked else draw.data
+        for name, statistic in self.statistics.items():
+            key = subkey(fitted.key, 1 + zlib.crc32(name.encode()))
+            own = Fitted(fitted.estimator, fitted.work, fit, key)
+            found = found | statistic(name, own, data, truth)
+            statuses.append(own.status)
+        return found, statuses
+
+    def _scores(
+        self, fitted: Fitted, returned: Returned, design: Design, designs: Designs
+    ) -> tuple[dict[str, Array], Any]:
+        """On the test set, for an estimator that can predict."""
+        from manyfit.study.measures.scores import scores
+
+        test, drawn, mean, eta = design.test, designs.draw.test, returned.predictions, None
+        if self.judge is None or drawn is None:
+            if mean is not None:
+                check_predictions(mean, None)
+            return {}, Status.OK
+        if test is None and mean is not None:
+            y = self.judge_column(designs.source.columns(drawn))
+            test = Data(None, y, 1.0 - jnp.isnan(y))
+        if mean is not None:
+            check_predictions(mean, len(test.y))  # type: ignore[union-attr]
+        elif test is not None and returned.estimands is None:
+            mean, eta = self._predict(fitted, returned.origin, test)
+        if test is None or mean is None:
+            return {}, Status.OK
+        return scores(self.judge.model, test, jnp.asarray(mean, float), fitted.work.solver, eta)
+
+    def judge_column(self, columns: Mapping[str, Any]) -> Array:
+        assert self.judge is not None
+        check_response(self.judge.response, columns)
+        return jnp.asarray(columns[self.judge.response], float)
+
+    def _predict(self, fitted: Fitted, origin: Any, test: Data) -> tuple[Any, Any]:
+        """The means, and the linear predictor if it is on the scale of the judge's link."""
+        estimator, fit = fitted.estimator, fitted.fit
+        if origin is not None and origin.data.x is fitted.work.data.x:
+            estimator = origin.estimator
+        if fit.coef.shape == test.x.shape[1:] and estimator.kind is not Kind.NONLINEAR:
+            eta = dot(fit.coef, test.x.T) + (0 if test.offset is None else test.offset)
+            with suppress(Unavailable):
+                mean, model = estimator.mean(eta, fit), estimator.model
+                plain = model is not None and estimator.kind is not Kind.TRANSFORMED
+                same = plain and model.link.name == self.judge.model.link.name  # type: ignore[union-attr]
+                return mean, eta if same else None
+        return None, None
+
+
+def check_response(response: str, columns: Any) -> None:
+    if response not in columns:
+        raise ValueError(
+            f"The data have no column {response!r} to score its predictions against. Name one, as "
+            'in test_set = {"rows": 1000, "response": "outcome"}.'
+        )
+
+
+def _quantities(estimator: Estimator, work: Workspace, fit: Fit) -> dict[str, Array]:
+    quantities = {name: value for name, value in fit.extra.items() if value.ndim == 0}
+    quantities |= {"iterations": fit.iterations, "dispersion": fit.dispersion}
+    if "residual_mean_square" not in quantities:
+        quantities["residual_mean_square"] = _residual_mean_square(estimator, work, fit)
+    return quantities
 
 
 def _residual_mean_square(estimator: Estimator, work: Workspace, fit: Fit) -> Array:

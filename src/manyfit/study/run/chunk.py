@@ -1,10 +1,23 @@
-"""A range of one cell's replications, computed."""
+"""A range of one cell's replications, computed by compiled programs and by worker processes."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from typing import Any
 
-from manyfit.study.define.binding import Setup
+import numpy as np
+
+from manyfit.batch.layout import divide_up, engine_settings
+from manyfit.core.status import Status
+from manyfit.study.define.setup import Setup
+from manyfit.study.ordinary.program import Attempt
+from manyfit.study.ordinary.samples import Sample
+from manyfit.study.run.compiled import Fitter
+from manyfit.study.run.ordinary import gathered
 from manyfit.study.run.records import Replicates
-from manyfit.study.run.replication import replicate
+
+_HOST_NUMBERS = 2**22  # of data that a thread holds at once
+_MOST_ON_HOST = 1024  # replications, each of which is several Python objects
 
 
 def compute(
@@ -14,8 +27,65 @@ def compute(
     stop: int,
     *,
     threads: int | None = None,
-    on_device: bool = False,
 ) -> dict[str, Replicates]:
-    options = {"row_numbers": setup.row_numbers, "threads": threads, "code": setup.code(names)}
-    results = replicate(setup.task(names), first, stop, on_device=on_device, **options)
-    return dict(zip(sorted(names), results, strict=True))
+    """``threads`` is also the number of worker processes that this call may keep busy."""
+    names = sorted(names)
+    compiled = [name for name in names if name in setup.compiled]
+    found = {}
+    if compiled and not setup.source.supplied:
+        found = Fitter(setup, range(first, stop), threads=threads).replicates(compiled)
+    size = min(max(_HOST_NUMBERS // setup.data_numbers, 1), _MOST_ON_HOST)
+    if rest := [name for name in names if name not in found]:
+        step = min(size, divide_up(stop - first, threads or 1))
+        spans = [range(begin, min(begin + step, stop)) for begin in range(first, stop, step)]
+        with ThreadPoolExecutor(threads or 1, thread_name_prefix="manyfit") as pool:
+            each = map if len(spans) == 1 else pool.map
+            parts = list(each(lambda span: _through_the_host(setup, rest, span), spans))
+        found |= {name: Replicates.join([part[name] for part in parts]) for name in rest}
+    if setup.timing and compiled:
+        seconds = _timed(setup, compiled, range(first, min(first + size, stop)))
+        for name in compiled:
+            found[name] = replace(found[name], seconds=np.full(stop - first, seconds[name]))
+    return {name: found[name] for name in names}
+
+
+def _through_the_host(setup: Setup, names: list[str], numbers: range) -> dict[str, Replicates]:
+    compiled = [name for name in names if name in setup.compiled]
+    methods = {name: setup.methods[name] for name in names if name not in compiled}
+    given = None if setup.source.supplied else setup.drawn(numbers)
+    needed = bool(compiled) or any(method.predicts for method in methods.values())
+    finished = setup.run(methods, numbers, given, keep=needed and given is None)
+    samples = given or [each.drawn.value for each in finished]
+    with engine_settings():
+        found = Fitter(setup, numbers, _by_place(samples), 1).replicates(compiled)
+        for name, method in methods.items():
+            attempts = [each.answers.get(name) for each in finished]
+            found[name] = gathered(setup, method, numbers[0], samples, attempts)
+    for replicates in found.values():
+        _add_troubles(replicates, [each.drawn for each in finished])
+    return found
+
+
+def _by_place(samples: Sequence[Any]) -> dict[int, Sample]:
+    return {place: sample for place, sample in enumerate(samples) if sample is not None}
+
+
+def _add_troubles(replicates: Replicates, draws: Sequence[Attempt]) -> None:
+    """The scenario's exceptions and warnings are every estimator's."""
+    for place, drawn in enumerate(draws):
+        if drawn.warning:
+            replicates.warnings.setdefault(replicates.first + place, f"scenario: {drawn.warning}")
+        if drawn.error:
+            replicates.errors[replicates.first + place] = f"scenario: {drawn.error}"
+            replicates.status[place] = Status.CRASHED if drawn.crashed else Status.RAISED
+
+
+def _timed(setup: Setup, names: list[str], numbers: range) -> Mapping[str, float]:
+    """The seconds a fit takes on one core, in a program of its own that is already compiled."""
+    samples, seconds = _by_place(setup.samples(numbers)), {}
+    for name in names:
+        for _ in range(2):
+            fitter = Fitter(setup, numbers, samples, threads=1)
+            list(fitter.pieces([name]))
+        seconds[name] = fitter.seconds / len(samples) if samples else np.nan
+    return seconds

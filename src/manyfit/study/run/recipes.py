@@ -239,9 +239,3 @@ def _product(column: Column, values: list[list[Array]], n: int) -> Array:
 def _looked_up(table: tuple[float, ...], matches: Array) -> Array:
     terms = [jnp.where(matches[:, level], value, 0.0) for level, value in enumerate(table) if value]
     return sum(terms, jnp.zeros(len(matches)))
-
-
-def complete_cases(data: Data) -> Data:
-    """With weight zero in the rows that lack a value."""
-    missing = jnp.isnan(data.x).any(axis=1) | jnp.isnan(data.y)
-    return data.replace(weights=jnp.where(missing, 0.0, 1.0 if data.weights is None else data.weights))

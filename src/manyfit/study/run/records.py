@@ -57,6 +57,25 @@ class Replicates:
     def on_host(self) -> "Replicates":
         return self._mapped(np.array)
 
+    def fail(self, places: np.ndarray, status: int) -> None:
+        """While it is being put together: these replications, by their places, have no numbers."""
+        for name, array in self.arrays.items():
+            if name != "truth":
+                array[..., places] = status if name == "status" else np.nan
+
+    def overlay(self, places: np.ndarray, part: "Replicates") -> None:
+        """Likewise: they have those of ``part``, whose terms can be others."""
+        self.fail(places, 0)
+        own = np.array([i for i, term in enumerate(self.terms) if term in part.terms], int)
+        theirs = np.array([part.terms.index(self.terms[i]) for i in own], int)
+        for name, array in self.arrays.items():
+            given = vars(part)[name]
+            if array.ndim == 1:
+                array[places] = given
+            else:
+                rows = own < len(array)
+                array[np.ix_(own[rows], places)] = given[theirs[rows]]
+
     @staticmethod
     def join(parts: list["Replicates"]) -> "Replicates":
         """An array that only some of the parts have is NaN in the others."""

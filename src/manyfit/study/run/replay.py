@@ -1,50 +1,139 @@
 """One replication on its own."""
 
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 import numpy as np
-from jax import Array
 
-from manyfit.batch.engine import Task, map_parts
-from manyfit.core.checks import check_count
+from manyfit.batch.layout import engine_settings
+from manyfit.core.checks import check_choice, check_count
+from manyfit.core.clusters import Clusters
 from manyfit.core.data import Data, Fit
+from manyfit.core.estimate import Estimate
 from manyfit.core.status import Status
-from manyfit.solve.passes import Solver
-from manyfit.study.define.binding import Setup
 from manyfit.study.define.definition import MOST_REPLICATIONS
-from manyfit.study.run.replication import Replication
+from manyfit.study.define.setup import Setup
+from manyfit.study.ordinary.program import Attempt, own_generators
+from manyfit.study.ordinary.samples import Sample
+from manyfit.study.run.compiled import Fitter
+from manyfit.study.run.ordinary import gathered
+from manyfit.study.run.records import Replicates
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 class Replay(NamedTuple):
-    """NumPy arrays. ``quantities`` has what else each estimator records, statistics included."""
+    """NumPy arrays and numbers, for each estimator by its name.
+
+    With named columns, ``data`` is a data frame. ``fits`` has the compiled estimators alone.
+    ``quantities`` has what else each estimator records, statistics included.
+    """
 
     cell: dict[str, Any]
-    data: Data
-    truth: np.ndarray
+    data: Any
+    truth: Any
     fits: dict[str, Fit]
     quantities: dict[str, dict[str, float]]
+    estimates: dict[str, dict[str, Estimate]]
+    statuses: dict[str, Status]
+    truths: dict[str, float]
+    sample: Sample
+    terms: tuple[str, ...] | None
+
+    @property
+    def frame(self) -> "pd.DataFrame":
+        """The data as an estimator that takes ``frame`` gets them."""
+        return self.sample.frame(self.terms)
+
+    @property
+    def test(self) -> "pd.DataFrame | None":
+        return None if self.sample.test is None else self.sample.test.frame(self.terms)
 
 
-class _Detail(Task):
-    replication: Replication
-
-    def __call__(self, number: Array, solver: Solver) -> tuple[list[Any], list[Any]]:
-        draw, outcomes = self.replication.outcomes(number, solver)
-        return [draw, *outcomes], [Status.OK, *(outcome.status for outcome in outcomes)]
-
-
-def replay(setup: Setup, number: int) -> Replay:
+def replay(setup: Setup, number: int, estimators: str | Sequence[str] | None = None) -> Replay:
+    """Ordinary Python runs in this process, and its exceptions and warnings are not caught."""
     check_count("replication", number, most=MOST_REPLICATIONS)
-    names = sorted(setup.analyses)
-    task, numbers = _Detail(setup.task(names)), np.array([number], np.uint64)
-    parts = map_parts(task, numbers, row_numbers=setup.row_numbers, code=setup.code(names))
-    draw, *outcomes = jax.tree.map(lambda array: array.take(0, axis=-1), parts)
-    ordered = {name: outcomes[names.index(name)] for name in setup.analyses}
+    chosen = [estimators] if isinstance(estimators, str) else estimators
+    for name in chosen or ():
+        check_choice("estimator", name, setup.analyses)
+    names = [name for name in setup.analyses if chosen is None or name in chosen]
+    if setup.source.supplied:
+        with own_generators():
+            sample = setup.program.draw(number)
+    else:
+        (sample,) = setup.drawn([number])
+    found = {name: _ordinary(setup, name, number, sample) for name in names if name in setup.methods}
+    compiled, fits = [name for name in names if name not in found], {}
+    with engine_settings():
+        fitter = Fitter(setup, [number], {0: sample} if setup.source.supplied else None, None, True)
+        for piece in fitter.pieces(compiled) if compiled else ():
+            if piece.error is not None:
+                raise piece.error
+            if piece.found is None:
+                found[piece.name] = fitter.blank(piece.name, piece.status)
+                fits.pop(piece.name, None)
+            else:
+                fit = jax.tree.map(lambda array: array.take(0, axis=-1), piece.fit)
+                found[piece.name] = piece.found
+                fits[piece.name] = fit.replace(status=int(piece.found.status[0]))
+    terms = setup.source.terms
+    if sample.arrays and terms is None:
+        terms = setup.source.truth_names(sample.data["x"].shape[1], sample.has_intercept)
     return Replay(
         setup.cell.labels,
-        draw.data,
-        draw.truth,
-        {name: o.fit.replace(status=Status(int(o.status))) for name, o in ordered.items()},
-        {name: {k: float(v) for k, v in o.quantities.items()} for name, o in ordered.items()},
+        _data(sample) if sample.arrays else sample.frame(terms),
+        sample.truth,
+        {name: fits[name].replace(status=Status(fits[name].status)) for name in names if name in fits},
+        {name: _quantities(found[name]) for name in names},
+        {name: _estimates(found[name]) for name in names},
+        {name: Status(int(found[name].status[0])) for name in names},
+        _truths(setup, sample),
+        sample,
+        terms,
     )
+
+
+def _ordinary(setup: Setup, name: str, number: int, sample: Sample) -> Replicates:
+    method = setup.methods[name]
+    try:
+        with own_generators():
+            answer, _ = setup.program._replace(methods={name: method}).fit(name, number, sample)
+    except Exception as error:
+        error.add_note(f"Raised by the estimator {name!r} in replication {number}.")
+        raise
+    method = method._replace(covers=tuple(answer.estimates), predicts=answer.predictions is not None)
+    with engine_settings():
+        return gathered(setup, method, number, [sample], [Attempt(answer)])
+
+
+def _data(sample: Sample) -> Data:
+    data = Data(**sample.data)
+    return data if data.clusters is None else data.replace(clusters=Clusters.of(data.clusters))
+
+
+def _truths(setup: Setup, sample: Sample) -> dict[str, float]:
+    if isinstance(sample.truth, Mapping):
+        return dict(sample.truth)
+    names = setup.source.truth_names(len(sample.truth), sample.has_intercept)
+    named = {name: float(sample.extra[name]) for name in setup.cell.estimands if name in sample.extra}
+    return dict(zip(names, sample.truth.tolist(), strict=True)) | named
+
+
+def _quantities(found: Replicates) -> dict[str, float]:
+    count = len(found.se)
+    return dict(zip(found.terms[count:], found.estimate[count:, 0].tolist(), strict=True))
+
+
+def _estimates(found: Replicates) -> dict[str, Estimate]:
+    """With None for whatever the estimator did not give."""
+    df = np.broadcast_to(found.df, found.se.shape)
+    arrays = found.se, df, found.lower, found.upper, found.p_value
+    return {
+        name: Estimate(
+            float(found.estimate[j, 0]),
+            *(None if a is None or np.isnan(a[j, 0]) else float(a[j, 0]) for a in arrays),
+        )
+        for j, name in enumerate(found.terms[: len(found.se)])
+    }

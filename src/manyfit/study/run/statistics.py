@@ -6,12 +6,13 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
+from manyfit.batch.code.identity import is_users
 from manyfit.core.checks import check_choice, choose, nearest
+from manyfit.core.data import Data
 from manyfit.core.value import Value
 from manyfit.estimators.fitted import Fitted
 from manyfit.estimators.function import Call
 from manyfit.estimators.settings import check_settings, defaults_of, hashable
-from manyfit.scenarios.base import Draw
 
 STATISTIC_INPUTS = ("fit", "data", "x", "y", "truth", "estimator", "fitted", "key")
 _REFITTING_TESTS = ("ks", "chi_square", "permutation")
@@ -21,9 +22,18 @@ class Statistic(Value):
     call: Call
     refits: bool = False  # resamples, which takes more memory
 
-    def __call__(self, name: str, fitted: Fitted, draw: Draw) -> dict[str, Array]:
+    @property
+    def is_users(self) -> bool:
+        return is_users(self.call.function)
+
+    def __call__(self, name: str, fitted: Fitted, data: Any, truth: Array) -> dict[str, Array]:
+        """``data`` is a ``Data``, or the named columns that a function has read for itself."""
         of_fit = {"fit": fitted.fit, "estimator": fitted.estimator, "key": fitted.key}
-        of_data = {"data": draw.data, "x": draw.data.x, "y": draw.data.y, "truth": draw.truth}
+        of_data = {"data": data, "truth": truth}
+        if isinstance(data, Data):
+            of_data |= {"x": data.x, "y": data.y}
+        elif {"x", "y"} & set(self.call.inputs):
+            raise ValueError("With no formula there is no x or y. Read the columns from data.")
         return _named(name, self.call(fitted=fitted, **of_fit, **of_data))
 
 

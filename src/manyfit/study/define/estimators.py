@@ -1,0 +1,272 @@
+"""A study's estimators in one cell."""
+
+from collections.abc import Mapping
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from manyfit.batch.code.identity import holds_code
+from manyfit.core.checks import check_choice, check_count
+from manyfit.core.value import cast
+from manyfit.estimators.contract import Estimator, Kind
+from manyfit.estimators.function import ESTIMATOR_INPUTS, Call, FunctionEstimator, pop_model
+from manyfit.estimators.settings import REQUIRED, construct, defaults_of, within
+from manyfit.families.model import Model
+from manyfit.solve.passes import Solver
+from manyfit.study.define.definition import Definition, GridPoint
+from manyfit.study.define.scenario import BoundScenario
+from manyfit.study.define.settings import describe, fill
+from manyfit.study.define.specs import as_table, class_and_settings, takes
+from manyfit.study.ordinary.answers import Asked
+from manyfit.study.ordinary.names import Wanted, covered, estimand_named, no_estimand
+from manyfit.study.ordinary.program import ORDINARY_ESTIMATOR_INPUTS, Method
+from manyfit.study.run.analysis import Analysis, Judge
+from manyfit.study.run.designs import Designs
+from manyfit.study.run.recipes import Recipe
+from manyfit.study.run.replication import Replication
+from manyfit.study.run.statistics import STATISTIC_INPUTS, Statistic, built_in_statistic
+
+_OF_FORMULA = ("weights", "offset", "clusters")
+_OPTIONS = ("formula", "estimands", "interval", *_OF_FORMULA)
+
+
+class Part(NamedTuple):
+    """An estimator's table, sorted into what it is and what the study is to do with it."""
+
+    table: dict[str, Any]
+    options: dict[str, Any]
+    estimator: Estimator  # for a function, a stand-in that holds the model that it declares
+    described: Any
+
+    @staticmethod
+    def of(name: str, table: dict[str, Any], point: GridPoint) -> "Part":
+        options = {"se": table.pop("se")} if table.get("se") is not None else {}
+        table.pop("se", None)
+        if "function" in table:
+            own = defaults_of(table["function"])
+            options |= {key: table.pop(key) for key in _OPTIONS if key in table.keys() - own}
+            described, model = describe(table), pop_model(table)
+            settings = {"function": _unknown, "in_study": True} | model
+            return Part(table, options, construct(FunctionEstimator, settings), described)
+        cls, settings = class_and_settings(table, "method", name)
+        given = settings.keys() - defaults_of(cls)
+        options |= {key: settings.pop(key) for key in _OPTIONS if key in given}
+        estimator = construct(cls, fill(settings, point.values))
+        return Part(table, options, estimator, describe(estimator))
+
+
+def _unknown() -> None:
+    """Stands for the user's function until it is traced."""
+
+
+def judge_of(test: Mapping[str, Any], parts: Mapping[str, Part]) -> Judge:
+    """One model scores all the estimators of a cell, so that their deviances compare."""
+    settings = {name: test[name] for name in test.keys() - {"rows", "response"}}
+    estimators = (part.estimator for part in parts.values())
+    models = [e.model for e in estimators if e.model and e.kind is not Kind.TRANSFORMED]
+    if "family" in settings or not models:
+        model = Model.named(**{"family": "gaussian"} | settings)
+    elif any(describe(each.family) != describe(models[0].family) for each in models):
+        raise ValueError("The estimators' families differ. Name the one to score by, as family.")
+    else:
+        same_link = all(each.link.name == models[0].link.name for each in models)
+        model = Model.named(models[0].family, settings.get("link", models[0].link if same_link else None))
+    if model.family.unknown:
+        wanted = " and ".join(model.family.unknown)
+        raise ValueError(f"Give the family to score by, with a value for its {wanted}.")
+    return cast(Judge(model, test.get("response", "y")), np.float64)
+
+
+class EstimatorBinder:
+    def __init__(
+        self, study: Definition, point: GridPoint, scenario: BoundScenario, judge: Judge | None
+    ) -> None:
+        self._study, self._point, self._scenario, self._judge = study, point, scenario, judge
+        self._tracer, self._source = scenario.supply.tracer, scenario.supply.source
+        self.digests: dict[str, str] = {}  # of the source of those in ordinary Python
+
+    def bind(self, name: str, part: Part) -> tuple[Analysis | Method, Any]:
+        """The estimator, and its description."""
+        study, options = self._study, part.options
+        check_choice("interval", options.get("interval", "wald"), ["wald", "profile"])
+        known, unnamed = self._scenario.known
+        wanted = _wanted(options.get("estimands"), known)
+        inference = options.get("se"), options.get("interval"), study.level, study.alternative
+        asked = Asked(known, unnamed, wanted, *inference)
+        described = part.described | describe(options)
+        if self._judge is not None:
+            described["test_set"] = describe({**(study.test or {}), **vars(self._judge.model)})
+        if takes(part.table, "frame", self._point):
+            return self._ordinary(name, part, asked), described
+        analysis = self._with_statistics(name, self._compiled(part, asked), described)
+        by_name = self._scenario.named_truths
+        if options or self._judge or analysis.statistics or holds_code(analysis) or by_name:
+            self._tracer.probe(self._task(analysis))
+        return cast(analysis, np.float64), described
+
+    def _task(self, analysis: Analysis) -> Replication:
+        return Replication(self._source, (cast(analysis, np.float64),))
+
+    def _ordinary(self, name: str, part: Part, asked: Asked) -> Method:
+        for key in sorted(part.options.keys() & {"formula", *_OF_FORMULA}):
+            raise ValueError(
+                f"A function of frame makes its own design. To pass it {key}, give it a parameter "
+                "of that name."
+            )
+        for label, spec in self._study.statistics.items():
+            if name in _listed(as_table(spec, "test", self._point).get("estimators", [])):
+                raise ValueError(f"statistics.{label} is compiled, and needs a compiled estimator.")
+        inputs = [each for each in ORDINARY_ESTIMATOR_INPUTS if each not in self._point.values]
+        function, self.digests[name] = self._tracer.ordinary(part.table, self._point, inputs)
+        return Method(function, asked, self._judge)
+
+    def _compiled(self, part: Part, asked: Asked) -> Analysis:
+        scenario, estimator, options = self._scenario, part.estimator, part.options
+        is_function, data, recipe = "function" in part.table, scenario.shapes.data, None
+        if "formula" in options:
+            estimator, recipe = self._formula(estimator, options)
+            if not is_function:
+                self._check_covers(recipe, asked)
+            data = jax.eval_shape(partial(self._design, recipe), scenario.shapes)
+        elif needy := sorted(options.keys() & set(_OF_FORMULA)):
+            raise ValueError(f"{needy[0]} goes with a formula. Give one.")
+        elif scenario.named and not is_function:
+            names = scenario.column_names
+            raise ValueError(
+                f"The scenario returns named columns ({', '.join(names)}), so it needs a formula, "
+                f'as in {{"method": mf.{type(estimator).__name__}(...), "formula": '
+                f'"{names[0]} ~ {" + ".join(names[1:3]) or 1}"}}.'
+            )
+        incomplete = scenario.incomplete if recipe else self._source.scenario.incomplete
+        analysis = Analysis(
+            estimator,
+            asked,
+            recipe=recipe,
+            terms=recipe.terms if recipe else (),
+            masked=incomplete and estimator.drops_rows_by_weight,
+            judge=self._judge,
+        )
+        if is_function:
+            return self._function(part.table, analysis)
+        estimator.check(*data.x.shape)
+        estimator, given = estimator.prepare(data)
+        return analysis.replace(estimator=estimator, groups=None if given is data else given.groups)
+
+    def _design(self, recipe: Recipe, draw: Any) -> Any:
+        return Designs(self._source, draw, Solver()).get(recipe, False).work.data
+
+    def _formula(self, estimator: Estimator, options: dict[str, Any]) -> tuple[Estimator, Recipe]:
+        from manyfit.study.define.formulas import read_formula
+
+        settings = {key: options[key] for key in ("formula", *_OF_FORMULA) if key in options}
+        for key, text in settings.items():
+            if not isinstance(text, str):
+                raise ValueError(f"{key} must be text that names columns, not {text!r}.")
+        if isinstance(estimator.row_labels, str):
+            settings["groups"], estimator = estimator.row_labels, estimator.replace(groups="data")
+        scenario, model = self._scenario, estimator.model
+        recipe = read_formula(
+            settings.pop("formula"),
+            settings,
+            model is not None and model.family.proportion,
+            scenario.column_types,
+            scenario.supply.packer.labels,
+            scenario.trial_frame,
+            not scenario.named,
+        )
+        return estimator.for_terms(recipe.terms), recipe
+
+    def _check_covers(self, recipe: Recipe, asked: Asked) -> None:
+        if any(not isinstance(term, str) for _, term in asked.wanted or ()):
+            raise ValueError(f"estimands must name terms, from {', '.join(recipe.terms)}.")
+        if not (covered(recipe.terms, asked.known, asked.wanted, strict=False) or self._judge):
+            raise no_estimand(recipe.terms, asked.known)
+
+    def _function(self, table: dict[str, Any], analysis: Analysis) -> Analysis:
+        scenario, point, study = self._scenario, self._point, self._study
+        wanted = defaults_of(table["function"])
+        # A parameter with a default or a setting keeps that, whatever its name.
+        free = {name for name in wanted if wanted[name] is REQUIRED} - {*table, *point.values}
+        inputs = [*ESTIMATOR_INPUTS, *free & {"test"}]
+        if analysis.recipe is None:
+            inputs += free & {"columns"}
+        if analysis.recipe is None and scenario.named:
+            inputs = [each for each in inputs if each not in ("x", "y")] + scenario.column_names
+        if "rng" in free:
+            raise ValueError(
+                "A function with rng is ordinary Python, and must take its data as frame. Compiled "
+                "code takes key."
+            )
+        rule = {name: getattr(study, name) for name in free & {"level", "alternative"}}
+
+        def with_call(call: Call) -> Analysis:
+            return analysis.replace(estimator=analysis.estimator.replace(function=call), call=call)
+
+        given = point._replace(values=point.values | rule)
+        return with_call(self._tracer.call(table, given, inputs, lambda c: self._task(with_call(c))))
+
+    def _with_statistics(self, name: str, analysis: Analysis, described: Any) -> Analysis:
+        def task_with(label: str, call: Call) -> Replication:
+            return self._task(analysis.replace(statistics={label: Statistic(call)}))
+
+        statistics, study, level = {}, self._study, self._study.level
+        for label, spec in study.statistics.items():
+            with within(f"statistics.{label}"):
+                own = as_table(spec, "test", self._point)
+                chosen = _listed(own.pop("estimators", [*study.estimators]))
+                for each in chosen:
+                    check_choice("estimator", each, study.estimators)
+                if name not in chosen:
+                    continue
+                if "function" in own:
+                    use = partial(task_with, label)
+                    statistic = Statistic(self._tracer.call(own, self._point, STATISTIC_INPUTS, use))
+                else:
+                    statistic, own = built_in_statistic(own, level), {"level": level} | own
+                    self._check_design(analysis)
+                statistics[label] = statistic
+                described.setdefault("statistics", {})[label] = describe(own)
+        return analysis.replace(statistics=statistics)
+
+    def _check_design(self, analysis: Analysis) -> None:
+        """Tests and resamples work on X and y, which a function of columns never sees."""
+        unseen = analysis.call is not None and set(analysis.call.inputs) - set(ESTIMATOR_INPUTS)
+        if unseen or (self._scenario.named and analysis.recipe is None):
+            raise ValueError(
+                "It needs an estimator that takes only x, y or data, from a formula or from arrays. "
+                "List those as its estimators."
+            )
+
+
+def _listed(names: Any) -> list[str]:
+    return [names] if isinstance(names, str) else list(names)
+
+
+def _wanted(estimands: Any, known: tuple[str, ...]) -> Wanted | None:
+    """A name or a list of names stands for terms of the same names."""
+    if estimands is None:
+        return None
+    if isinstance(estimands, str | list | tuple):
+        estimands = {name: name for name in _listed(estimands)}
+    if not (isinstance(estimands, Mapping) and estimands):
+        raise ValueError(
+            f'estimands must say which term estimates which estimand, as in {{"effect": "dose"}}, '
+            f"not {estimands!r}."
+        )
+    with within("estimands"):
+        for name, term in estimands.items():
+            estimand_named(name, known)
+            if not isinstance(term, str):
+                check_count(f"The term for {name!r}, if not a name,", term)
+    return tuple(estimands.items())
+
+
+def needs_column_names(parts: Mapping[str, Part], point: GridPoint) -> bool:
+    return any(
+        "formula" in part.options
+        or takes(part.table, "frame", point)
+        or takes(part.table, "columns", point)
+        for part in parts.values()
+    )
