@@ -71,7 +71,16 @@ def read_table(path: Path) -> dict[str, Any]:
         check_choice("key", key, fields)
     for section, contents in table.items():
         for key in contents if isinstance(contents, dict) else ():
-            if key in ("replications", "seed", "title", "notes", "chunk", "target", "imports", "test_set"):
+            if key in (
+                "replications",
+                "seed",
+                "title",
+                "notes",
+                "chunk",
+                "target",
+                "imports",
+                "test_set",
+            ):
                 raise ValueError(
                     f"{key} is under [{section}]. Move it to the top, before the first [section]."
                 )

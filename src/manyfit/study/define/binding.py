@@ -5,20 +5,14 @@ Compiled code is only traced. Ordinary Python runs a few trial replications.
 
 import dataclasses
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
 
+from manyfit.batch.backend import current_backend
 from manyfit.batch.code.identity import holds_code
-from manyfit.batch.layout import (
-    cores,
-    devices,
-    divide_up,
-    engine_settings,
-    layout_for,
-    power_of_two,
-)
+from manyfit.batch.layout import divide_up, engine_settings, layout_for, power_of_two
+from manyfit.batch.threads import side_by_side
 from manyfit.core.clusters import Clusters, cluster_workload
 from manyfit.estimators.settings import within
 from manyfit.study.define.cells import Cell
@@ -32,6 +26,7 @@ from manyfit.study.define.specs import Factors, as_table, unused_by_scenario
 from manyfit.study.define.stamps import ordinary_stamp, programs
 from manyfit.study.define.tracing import Tracer
 from manyfit.study.define.trials import try_method
+from manyfit.study.measures.columns import GROUPS
 from manyfit.study.run.analysis import QUANTITIES
 from manyfit.study.run.ordinary import score_names
 
@@ -71,8 +66,7 @@ class Binder:
                 "Use fewer replications, or set a larger chunk."
             )
         if any(setup.methods for setup in setups):
-            with ThreadPoolExecutor(cores(), thread_name_prefix="manyfit") as pool:
-                setups = list(pool.map(_tried, setups))
+            setups = side_by_side(_tried, setups)
         check_terms(self.definition, self._terms(setups))
         return setups
 
@@ -94,7 +88,7 @@ class Binder:
         for setup in setups:
             yield from setup.cell.estimands
             if not setup.named_truths:
-                yield from ("intercept", *(f"x{j}" for j in range(setup.cell.p)))
+                yield from (*GROUPS, "intercept", *(f"x{j}" for j in range(setup.cell.p)))
                 yield from setup.source.terms or ()
             for method in setup.methods.values():
                 with engine_settings():
@@ -185,7 +179,7 @@ class Binder:
         if setup.ordinary:
             share = power_of_two(self.definition.replications // _ORDINARY_CHUNKS)
             return min(max(share, _FEWEST_ORDINARY), _MOST_ORDINARY, chunk)
-        if (platform := self._platform or devices()[0].platform) != "cpu":
+        if (platform := self._platform or current_backend().platform) != "cpu":
             return max(chunk, layout_for(8 * setup.row_numbers, platform).block)
         return chunk
 

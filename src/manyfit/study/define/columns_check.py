@@ -21,7 +21,7 @@ class _Recorded:
     """The terms that a study will record. Later ones cost a trace, so they are taken as needed."""
 
     def __init__(self, terms: Iterator[str]) -> None:
-        self._terms, self._known = terms, {*GROUPS}
+        self._terms, self._known = terms, set[str]()
 
     def __contains__(self, term: object) -> bool:
         while term not in self._known and (found := next(self._terms, None)) is not None:

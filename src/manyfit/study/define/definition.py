@@ -128,7 +128,9 @@ class Definition:
     @property
     def timed(self) -> bool:
         """Whether each compiled estimator is also run alone, to time it."""
-        return self.timing or "time" in self.table
+        return self.timing or any(
+            parse_column(text, self.estimators).measure == "time" for text in self.table
+        )
 
     @property
     def inference(self) -> WaldRule:

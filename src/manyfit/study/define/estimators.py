@@ -72,7 +72,9 @@ def judge_of(test: Mapping[str, Any], parts: Mapping[str, Part]) -> Judge:
         raise ValueError("The estimators' families differ. Name the one to score by, as family.")
     else:
         same_link = all(each.link.name == models[0].link.name for each in models)
-        model = Model.named(models[0].family, settings.get("link", models[0].link if same_link else None))
+        model = Model.named(
+            models[0].family, settings.get("link", models[0].link if same_link else None)
+        )
     if model.family.unknown:
         wanted = " and ".join(model.family.unknown)
         raise ValueError(f"Give the family to score by, with a value for its {wanted}.")
@@ -205,7 +207,9 @@ class EstimatorBinder:
             return analysis.replace(estimator=analysis.estimator.replace(function=call), call=call)
 
         given = point._replace(values=point.values | rule)
-        return with_call(self._tracer.call(table, given, inputs, lambda c: self._task(with_call(c))))
+        return with_call(
+            self._tracer.call(table, given, inputs, lambda c: self._task(with_call(c)))
+        )
 
     def _with_statistics(self, name: str, analysis: Analysis, described: Any) -> Analysis:
         def task_with(label: str, call: Call) -> Replication:
@@ -222,7 +226,9 @@ class EstimatorBinder:
                     continue
                 if "function" in own:
                     use = partial(task_with, label)
-                    statistic = Statistic(self._tracer.call(own, self._point, STATISTIC_INPUTS, use))
+                    statistic = Statistic(
+                        self._tracer.call(own, self._point, STATISTIC_INPUTS, use)
+                    )
                 else:
                     statistic, own = built_in_statistic(own, level), {"level": level} | own
                     self._check_design(analysis)
@@ -235,7 +241,7 @@ class EstimatorBinder:
         unseen = analysis.call is not None and set(analysis.call.inputs) - set(ESTIMATOR_INPUTS)
         if unseen or (self._scenario.named and analysis.recipe is None):
             raise ValueError(
-                "It needs an estimator that takes only x, y or data, from a formula or from arrays. "
+                "It needs an estimator that takes only x, y or data, from a formula or arrays. "
                 "List those as its estimators."
             )
 

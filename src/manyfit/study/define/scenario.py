@@ -103,7 +103,10 @@ class BoundScenario:
         def scenario(point: GridPoint) -> Scenario:
             return FunctionScenario(
                 self._tracer.call(
-                    table, point, SCENARIO_INPUTS, lambda call: self._sampler(FunctionScenario(call))
+                    table,
+                    point,
+                    SCENARIO_INPUTS,
+                    lambda call: self._sampler(FunctionScenario(call)),
                 )
             )
 
@@ -121,7 +124,9 @@ class BoundScenario:
         return {"n": rows}
 
     def _ordinary(self, table: dict[str, Any]) -> tuple[Sampler, Packer]:
-        function, source_digest = self._tracer.ordinary(table, self._point, ORDINARY_SCENARIO_INPUTS)
+        function, source_digest = self._tracer.ordinary(
+            table, self._point, ORDINARY_SCENARIO_INPUTS
+        )
         test = None if self._test is None else self._test_settings(table)
         program = self._program._replace(scenario=function, test=test)
         self.described = describe(table)
@@ -162,8 +167,8 @@ class BoundScenario:
                 raise ValueError("The test set must have the same columns as the data.")
             if not same(truths(sample), truths(sample.test)):
                 raise ValueError(
-                    "Its truths change from one draw to the next, or with n, so a second draw is no "
-                    "test set for the first. Return one with the data: (columns, truths, test)."
+                    "Its truths change from one draw to the next, or with n, so a second draw is "
+                    "no test set for the first. Return one too: (columns, truths, test)."
                 )
 
     @property

@@ -1,4 +1,4 @@
-"""A few replications of ordinary Python before the run, to learn what it gives and find mistakes."""
+"""A few replications of ordinary Python before the run, to learn what it gives."""
 
 import warnings
 from collections.abc import Callable, Mapping
@@ -43,7 +43,9 @@ def _successes(attempt: Callable[[list[int]], list[Attempt]], count: int) -> tup
         if found := {number: each.value for number, each in seen.items() if each.value}:
             return list(found.values()), attempt([min(found)])[0].value
         if len(seen) >= _MOST_TRIALS or sum(e.crashed for _, e in failures) >= _MOST_CRASHES:
-            number, failure = failures[0] if failures else (0, Attempt(None, trace="It had no data."))
+            number, failure = (
+                failures[0] if failures else (0, Attempt(None, trace="It had no data."))
+            )
             raise ValueError(
                 f"It failed in each of {len(seen)} trial replications. In replication {number}:\n"
                 f"{failure.trace}"

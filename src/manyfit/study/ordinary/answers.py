@@ -73,7 +73,9 @@ def checked(name: Any, value: Any) -> Estimate:
     estimate = value if isinstance(value, Estimate) else Estimate(value)
     for field, number in estimate._asdict().items():
         if isinstance(number, tuple | list | str | Mapping) or np.size(number) != 1:
-            shown = f"has shape {np.shape(number)}" if hasattr(number, "shape") else f"is {number!r}"
+            shown = (
+                f"has shape {np.shape(number)}" if hasattr(number, "shape") else f"is {number!r}"
+            )
             hint = " For a standard error too, return mf.Estimate(estimate, se=se)."
             raise BadReturn(
                 f"The {field} of {name!r} must be one number, but {shown}."
@@ -82,7 +84,9 @@ def checked(name: Any, value: Any) -> Estimate:
     if estimate.estimate is None:
         raise BadReturn(f"The estimate of {name!r} is None. For a failure, return NaN or raise.")
     if (estimate.lower is None) != (estimate.upper is None):
-        raise BadReturn(f"The interval of {name!r} needs both lower and upper. One can be infinite.")
+        raise BadReturn(
+            f"The interval of {name!r} needs both lower and upper. One can be infinite."
+        )
     return estimate
 
 

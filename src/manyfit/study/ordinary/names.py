@@ -55,7 +55,9 @@ def check_named(columns: Mapping[Any, Any] | None, truth: Any) -> None:
                 f"The column {name!r} must hold one value for each row, but has shape {shape}."
             )
         if shape != rows:
-            raise BadReturn(f"The column {name!r} has {shape[0]} rows, but {first!r} has {rows[0]}.")
+            raise BadReturn(
+                f"The column {name!r} has {shape[0]} rows, but {first!r} has {rows[0]}."
+            )
 
 
 def estimand_named(name: Any, known: Sequence[str]) -> str:

@@ -1,5 +1,7 @@
 """The user's functions as bytes for another process."""
 
+import io
+import marshal
 import os
 import pickle
 import sys
@@ -7,10 +9,25 @@ import threading
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import cached_property, lru_cache
-from types import ModuleType
+from types import CodeType, ModuleType
 from typing import Any
 
+import cloudpickle
+
 _REGISTRY = threading.Lock()  # cloudpickle has one list of the modules that it sends whole
+
+
+class _Pickler(cloudpickle.Pickler):
+    def reducer_override(self, item: Any) -> Any:
+        """Code keeps the name of its file, which cloudpickle drops, for the sake of tracebacks."""
+        if isinstance(item, CodeType):
+            return marshal.loads, (marshal.dumps(item),)
+        return super().reducer_override(item)
+
+
+def _dumps(value: Any) -> bytes:
+    _Pickler(file := io.BytesIO()).dump(value)
+    return file.getvalue()
 
 
 class Packed:
@@ -22,8 +39,6 @@ class Packed:
     """
 
     def __init__(self, value: Any, modules: Iterable[ModuleType] = ()) -> None:
-        import cloudpickle
-
         self.value = value
         with _REGISTRY:
             listed = cloudpickle.list_registry_pickle_by_value()
@@ -32,14 +47,14 @@ class Packed:
                 with suppress(Exception):  # such as a lock among a module's globals
                     for module in added:
                         cloudpickle.register_pickle_by_value(module)
-                    self.content = cloudpickle.dumps(value)
+                    self.content = _dumps(value)
                     return
             finally:
                 for module in added:
                     with suppress(ValueError):
                         cloudpickle.unregister_pickle_by_value(module)
             try:
-                self.content = cloudpickle.dumps(value)
+                self.content = _dumps(value)
             except Exception as error:
                 raise ValueError(
                     f"It cannot be sent to a worker process: {error}. Open files, connections and "

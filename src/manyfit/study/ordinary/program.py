@@ -1,7 +1,6 @@
 """A cell's ordinary Python, run over some replications."""
 
 import random
-import threading
 import time
 import traceback
 import warnings
@@ -22,7 +21,6 @@ ORDINARY_SCENARIO_INPUTS = ("rng", "fixed_rng")
 ORDINARY_ESTIMATOR_INPUTS = ("frame", "rng", "test", "level", "alternative")
 _MOST_CHARACTERS = 300
 _DRAWING, _FITTING, _TESTING = range(3)  # a stream of random numbers for each
-_ONE_AT_A_TIME = threading.RLock()  # warnings and the global generators belong to the process
 
 
 class Function(NamedTuple):
@@ -125,19 +123,18 @@ class Program(NamedTuple):
         self, numbers: Sequence[int], samples: Sequence[Sample] | None, keep: bool
     ) -> list[Finished]:
         """Draw the data unless they are given. With ``keep``, they come back too."""
+        self._load()
         finished = []
-        with own_generators():
-            self._load()
-            for i, number in enumerate(numbers):
-                drawn = Attempt(samples[i]) if samples else _attempt(self.draw, number)
-                answers = {}
-                for name in self.methods if drawn.value else ():
-                    found = _attempt(self.fit, name, number, drawn.value)
-                    answer, seconds = found.value or (None, np.nan)
-                    answers[name] = found._replace(value=answer, seconds=seconds)
-                if drawn.value and not keep:
-                    drawn = drawn._replace(value=drawn.value._replace(data=None, test=None))
-                finished.append(Finished(drawn, answers))
+        for i, number in enumerate(numbers):
+            drawn = Attempt(samples[i]) if samples else _attempt(self.draw, number)
+            answers = {}
+            for name in self.methods if drawn.value else ():
+                found = _attempt(self.fit, name, number, drawn.value)
+                answer, seconds = found.value or (None, np.nan)
+                answers[name] = found._replace(value=answer, seconds=seconds)
+            if drawn.value and not keep:
+                drawn = drawn._replace(value=drawn.value._replace(data=None, test=None))
+            finished.append(Finished(drawn, answers))
         return finished
 
     def _load(self) -> None:
@@ -150,13 +147,12 @@ class Program(NamedTuple):
 @contextmanager
 def own_generators() -> Iterator[None]:
     """Put the global generators back afterwards, for a host program that uses them."""
-    with _ONE_AT_A_TIME:
-        numpy_state, python_state = np.random.get_state(legacy=False), random.getstate()
-        try:
-            yield
-        finally:
-            np.random.set_state(numpy_state)
-            random.setstate(python_state)
+    numpy_state, python_state = np.random.get_state(legacy=False), random.getstate()
+    try:
+        yield
+    finally:
+        np.random.set_state(numpy_state)
+        random.setstate(python_state)
 
 
 def one_line(problem: BaseException) -> str:
@@ -166,12 +162,11 @@ def one_line(problem: BaseException) -> str:
 
 def _attempt(action: Callable[..., Any], *arguments: Any) -> Attempt:
     heard: list[str] = []
-    thread = threading.get_ident()
 
     def hear(message: Any, category: type, *_: Any, **__: Any) -> None:
         # These two say when a module was loaded or garbage was collected.
         incidental = issubclass(category, ImportWarning | ResourceWarning)
-        if not (heard or incidental) and threading.get_ident() == thread:
+        if not (heard or incidental):
             heard.append(one_line(message))
 
     with warnings.catch_warnings(action="always"):

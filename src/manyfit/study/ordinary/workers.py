@@ -1,12 +1,14 @@
 """Worker processes. Each has an executor to itself, so that its death harms no other's work."""
 
+import atexit
 import multiprocessing
 import os
 import signal
 import sys
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from manyfit.study.ordinary import packing
@@ -25,6 +27,7 @@ _DIED = Attempt(None, "The worker process died.", trace="Its process died.", cra
 
 _idle: list[tuple[Any, Any]] = []  # executors, each with the surroundings that it was started in
 _lock = threading.Lock()
+_calls, _was_daemon = 0, False
 _started, _last_run = time.time(), ""  # as a worker sees them
 
 
@@ -43,8 +46,6 @@ def run_in_worker(
 
     They are then run one by one, and a call that kills its process again is marked as failed.
     """
-    if multiprocessing.current_process().daemon:  # as Dask's workers are, which can start no others
-        return program.run(numbers, samples, keep)
     methods = {name: method._replace(judge=None) for name, method in program.methods.items()}
     program = program._replace(methods=methods)
     try:
@@ -78,7 +79,8 @@ def _submit(run: str, program: Program, *arguments: Any) -> list[Finished]:
         surroundings = os.getcwd(), list(sys.path), dict(os.environ)
         executor, sound = _executor(surroundings), False
         try:
-            finished = executor.submit(_work, run, program, *arguments).result()
+            with _allowed_children():
+                finished = executor.submit(_work, run, program, *arguments).result()
             sound = True
             return finished
         except (TerminatedWorkerError, ShutdownExecutorError) as error:
@@ -91,6 +93,22 @@ def _submit(run: str, program: Program, *arguments: Any) -> list[Finished]:
                     _idle.append((executor, surroundings))
             else:
                 executor.shutdown(wait=False, kill_workers=True)
+
+
+@contextmanager
+def _allowed_children() -> Iterator[None]:
+    """A daemon, as a Dask worker is, may start no process lest that outlive it. Ours never do."""
+    global _calls, _was_daemon
+    process = multiprocessing.current_process()
+    with _lock:
+        _calls, _was_daemon = _calls + 1, _was_daemon or process.daemon
+        process.daemon = False
+    try:
+        yield
+    finally:
+        with _lock:
+            _calls -= 1
+            process.daemon = _was_daemon and not _calls
 
 
 def _executor(surroundings: Any) -> Any:
@@ -111,6 +129,14 @@ def _executor(surroundings: Any) -> Any:
         initargs=(os.getpid(),),
         env=_ENVIRONMENT,
     )
+
+
+@atexit.register
+def dismiss() -> None:
+    """End the idle workers."""
+    with _lock:
+        while _idle:
+            _idle.pop()[0].shutdown(wait=False)
 
 
 def _begin(parent: int) -> None:

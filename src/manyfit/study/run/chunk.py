@@ -1,13 +1,13 @@
 """A range of one cell's replications, computed by compiled programs and by worker processes."""
 
-from collections.abc import Collection, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from manyfit.batch.layout import divide_up, engine_settings
+from manyfit.batch.layout import divide_up
+from manyfit.batch.threads import share_out
 from manyfit.core.status import Status
 from manyfit.study.define.setup import Setup
 from manyfit.study.ordinary.program import Attempt
@@ -28,7 +28,7 @@ def compute(
     *,
     threads: int | None = None,
 ) -> dict[str, Replicates]:
-    """``threads`` is also the number of worker processes that this call may keep busy."""
+    """Under ``engine_settings``. ``threads`` also counts the processes that it may keep busy."""
     names = sorted(names)
     compiled = [name for name in names if name in setup.compiled]
     found = {}
@@ -38,10 +38,13 @@ def compute(
     if rest := [name for name in names if name not in found]:
         step = min(size, divide_up(stop - first, threads or 1))
         spans = [range(begin, min(begin + step, stop)) for begin in range(first, stop, step)]
-        with ThreadPoolExecutor(threads or 1, thread_name_prefix="manyfit") as pool:
-            each = map if len(spans) == 1 else pool.map
-            parts = list(each(lambda span: _through_the_host(setup, rest, span), spans))
-        found |= {name: Replicates.join([part[name] for part in parts]) for name in rest}
+        parts: dict[int, dict[str, Replicates]] = {}
+
+        def work(_: int, queue: Iterator[range]) -> None:
+            parts.update((span.start, _through_the_host(setup, rest, span)) for span in queue)
+
+        share_out(work, spans, threads or 1)
+        found |= {name: Replicates.join([parts[s.start][name] for s in spans]) for name in rest}
     if setup.timing and compiled:
         seconds = _timed(setup, compiled, range(first, min(first + size, stop)))
         for name in compiled:
@@ -56,11 +59,10 @@ def _through_the_host(setup: Setup, names: list[str], numbers: range) -> dict[st
     needed = bool(compiled) or any(method.predicts for method in methods.values())
     finished = setup.run(methods, numbers, given, keep=needed and given is None)
     samples = given or [each.drawn.value for each in finished]
-    with engine_settings():
-        found = Fitter(setup, numbers, _by_place(samples), 1).replicates(compiled)
-        for name, method in methods.items():
-            attempts = [each.answers.get(name) for each in finished]
-            found[name] = gathered(setup, method, numbers[0], samples, attempts)
+    found = Fitter(setup, numbers, _by_place(samples), 1).replicates(compiled)
+    for name, method in methods.items():
+        attempts = [each.answers.get(name) for each in finished]
+        found[name] = gathered(setup, method, numbers[0], samples, attempts)
     for replicates in found.values():
         _add_troubles(replicates, [each.drawn for each in finished])
     return found

@@ -1,7 +1,7 @@
 """A cell's compiled estimators over some replications.
 
 Nearly always that is one call of one program. A replication with incomplete rows that nobody
-foresaw, or whose formula gives other columns than planned, is then fitted again in a way that suits.
+foresaw, or whose formula gives other columns than planned, is then fitted another way.
 """
 
 import time
@@ -64,7 +64,9 @@ class Fitter:
             else:
                 found[name].fail(places, status)
                 if error is not None:
-                    found[name].errors.update(dict.fromkeys((first + places).tolist(), one_line(error)))
+                    found[name].errors.update(
+                        dict.fromkeys((first + places).tolist(), one_line(error))
+                    )
         return found
 
     def blank(self, name: str, status: Status = Status.RAISED) -> Replicates:
@@ -114,13 +116,16 @@ class Fitter:
                         yield Piece(name, batch.places, None, status=Status.TOO_FEW_OBSERVATIONS)
                 yield from self._run(able, batch) if able else ()
 
-    def _run(self, analyses: dict[str, Analysis], batch: Batch, code: Any = None) -> Iterator[Piece]:
+    def _run(
+        self, analyses: dict[str, Analysis], batch: Batch, code: Any = None
+    ) -> Iterator[Piece]:
         task = Replication(batch.source, tuple(analyses.values()), self._with_fits)
         options = {
             "code": self._setup.tracer.code(task) if code is None else code,
             "row_numbers": self._setup.row_numbers,
             "shared_design": batch.source.shares_design,
             "threads": self._threads,
+            "sized_for": min(self._setup.cell.chunk, self._setup.cell.replications),
         }
         begin = time.perf_counter()
         truth, *outcomes = map_parts(task, batch.rows, **options)

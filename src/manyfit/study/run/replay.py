@@ -64,7 +64,9 @@ def replay(setup: Setup, number: int, estimators: str | Sequence[str] | None = N
             sample = setup.program.draw(number)
     else:
         (sample,) = setup.drawn([number])
-    found = {name: _ordinary(setup, name, number, sample) for name in names if name in setup.methods}
+    found = {
+        name: _ordinary(setup, name, number, sample) for name in names if name in setup.methods
+    }
     compiled, fits = [name for name in names if name not in found], {}
     with engine_settings():
         fitter = Fitter(setup, [number], {0: sample} if setup.source.supplied else None, None, True)
@@ -85,7 +87,11 @@ def replay(setup: Setup, number: int, estimators: str | Sequence[str] | None = N
         setup.cell.labels,
         _data(sample) if sample.arrays else sample.frame(terms),
         sample.truth,
-        {name: fits[name].replace(status=Status(fits[name].status)) for name in names if name in fits},
+        {
+            name: fits[name].replace(status=Status(fits[name].status))
+            for name in names
+            if name in fits
+        },
         {name: _quantities(found[name]) for name in names},
         {name: _estimates(found[name]) for name in names},
         {name: Status(int(found[name].status[0])) for name in names},
@@ -103,7 +109,9 @@ def _ordinary(setup: Setup, name: str, number: int, sample: Sample) -> Replicate
     except Exception as error:
         error.add_note(f"Raised by the estimator {name!r} in replication {number}.")
         raise
-    method = method._replace(covers=tuple(answer.estimates), predicts=answer.predictions is not None)
+    method = method._replace(
+        covers=tuple(answer.estimates), predicts=answer.predictions is not None
+    )
     with engine_settings():
         return gathered(setup, method, number, [sample], [Attempt(answer)])
 
@@ -117,7 +125,9 @@ def _truths(setup: Setup, sample: Sample) -> dict[str, float]:
     if isinstance(sample.truth, Mapping):
         return dict(sample.truth)
     names = setup.source.truth_names(len(sample.truth), sample.has_intercept)
-    named = {name: float(sample.extra[name]) for name in setup.cell.estimands if name in sample.extra}
+    named = {
+        name: float(sample.extra[name]) for name in setup.cell.estimands if name in sample.extra
+    }
     return dict(zip(names, sample.truth.tolist(), strict=True)) | named
 
 

@@ -20,7 +20,7 @@ from manyfit.study.define.stamps import Verdict, compare
 from manyfit.study.measures.summary import Summary
 from manyfit.study.run.jobs import Job, run_locally
 from manyfit.study.run.records import Replicates
-from manyfit.study.run.replication import Sampler
+from manyfit.study.run.sources import Sampler
 from manyfit.study.store.folder import Folder
 
 _SAMPLED, _MOST_RECOMPUTED = 256, 2**17  # replications a cell
@@ -57,7 +57,7 @@ class _DataSums(Task):
 
 def data_checks(setup: Setup) -> list[float]:
     """The ``checks`` of a cell in the manifest."""
-    if not mentions(setup.cell.scenario, "code"):
+    if setup.source.supplied or not mentions(setup.cell.scenario, "code"):
         return []
     numbers, size = np.arange(_DRAWS_CHECKED, dtype=np.uint64), setup.cell.n * setup.cell.p
     sums = map_rows(_DataSums(setup.source), numbers, row_numbers=size, code=setup.code([]))

@@ -1,0 +1,225 @@
+"""Scenarios and estimators in ordinary Python, beside compiled ones."""
+
+import os
+import sys
+import warnings
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+import manyfit as mf
+from manyfit.scenarios import Regression
+
+COUNT = 20
+SHIFT = {"by": 0.0}
+
+
+def trial(rng, n):
+    rows = rng.integers(n - 5, n + 1)
+    dose, arm = rng.normal(size=rows), rng.permutation(np.resize(["c", "a", "b"], rows))
+    y = 0.5 * dose + (arm == "b") + rng.normal(size=rows)
+    return {"y": y, "dose": np.where(rng.random(rows) < 0.1, np.nan, dose), "arm": arm}, {
+        "effect": 0.5
+    }
+
+
+def by_hand(frame):
+    frame.dropna(inplace=True)
+    x = np.column_stack([frame["dose"], pd.get_dummies(frame["arm"], dtype=float)])
+    coef, (squares,), *_ = np.linalg.lstsq(x, frame["y"])
+    se = np.sqrt(squares / (len(x) - 4) * np.linalg.inv(x.T @ x)[0, 0])
+    return {"effect": mf.Estimate(coef[0] + SHIFT["by"], se=se, df=len(x) - 4)}
+
+
+def touchy(frame):
+    first = frame["y"].iloc[0]
+    if first > 1:
+        raise np.linalg.LinAlgError("too large")
+    if first < 0:
+        warnings.warn("rather small", RuntimeWarning, stacklevel=1)
+    return {"effect": mf.Estimate(first, se=len(frame))}
+
+
+def first_response(frame):
+    return {"effect": frame["y"].iloc[0]}
+
+
+def noisy(frame, rng):
+    return {
+        "effect": mf.Estimate(rng.normal() + np.random.normal(), se=float("jax" in sys.modules))
+    }
+
+
+COMPILED = {"method": mf.OLS(), "formula": "y ~ dose + arm", "estimands": {"effect": "dose"}}
+
+
+def study_of(**estimators):
+    return mf.Study(trial, estimators, grid={"n": [30]}, replications=COUNT)
+
+
+@pytest.fixture(scope="module")
+def study():
+    return study_of(hand=by_hand, ours=COMPILED, touchy=touchy, first=first_response, noisy=noisy)
+
+
+@pytest.fixture(scope="module")
+def results(study):
+    return study.run()
+
+
+def rows_of(results, name):
+    return results.estimates("effect").query("estimator == @name").reset_index(drop=True)
+
+
+def test_compiled_and_ordinary_estimators_fit_the_same_data(results):
+    hand, ours = (
+        rows_of(results, name)[["estimate", "se", "df_interval"]] for name in ("hand", "ours")
+    )
+    assert hand["df_interval"].nunique() > 3
+    np.testing.assert_allclose(ours, hand, rtol=1e-9)
+    reach = stats.t.ppf(0.975, hand["df_interval"]) * hand["se"]
+    coverage = results.summary("coverage", "effect").set_index("estimator")["value"]
+    assert coverage["hand"] == coverage["ours"] == np.mean(abs(hand["estimate"] - 0.5) <= reach)
+
+
+def test_draws_depend_on_seed_cell_and_replication_alone(study, results):
+    other = study.replace(
+        chunk=7, grid={"n": [25, 30]}, estimators={"noisy": noisy, "ours": COMPILED}
+    )
+    found = other.run().estimates("effect", where={"n": 30})
+    for name in other.estimators:
+        expected = rows_of(results, name)["estimate"].tolist()
+        assert found.query("estimator == @name")["estimate"].tolist() == expected
+        assert len(set(expected)) == COUNT
+    state = np.random.get_state()[1].copy()
+    replayed = study.replay(11, estimators="noisy").estimates["noisy"]["effect"]
+    assert replayed.estimate == rows_of(results, "noisy")["estimate"][11]
+    np.testing.assert_array_equal(np.random.get_state()[1], state)
+
+
+def test_workers_do_without_jax():
+    from manyfit.study.ordinary import workers
+
+    workers.dismiss()
+    assert (rows_of(study_of(noisy=noisy).run(), "noisy")["se"] == 0).all()
+
+
+def test_exceptions_and_warnings_are_counted_and_replayed(study, results):
+    first = rows_of(results, "first")["estimate"]
+    (failed,), (warned,) = (f.to_dict("records") for f in (results.failures(), results.warnings()))
+    assert (failed["failures"], failed["message"]) == ((first > 1).sum(), "LinAlgError: too large")
+    assert (warned["warnings"], warned["message"]) == (
+        (first < 0).sum(),
+        "RuntimeWarning: rather small",
+    )
+    np.testing.assert_array_equal(rows_of(results, "touchy")["estimate"], first.mask(first > 1))
+    with pytest.raises(np.linalg.LinAlgError, match="too large"):
+        results.replay(int(first.idxmax()))
+    with pytest.warns(RuntimeWarning, match="rather small"):
+        study.replay(int(first.idxmin()), estimators="touchy")
+
+
+def test_a_scenarios_exception_fails_that_replication_for_all(results):
+    def fragile(rng, n):
+        columns, truths = trial(rng, n)
+        return (columns, truths) if columns["y"][0] <= 1 else 1 / 0
+
+    found = study_of(ours=COMPILED, first=first_response).replace(scenario=fragile).run()
+    lost = rows_of(results, "first")["estimate"] > 1
+    for name in ("ours", "first"):
+        expected = rows_of(results, name)["estimate"].mask(lost)
+        np.testing.assert_array_equal(rows_of(found, name)["estimate"], expected)
+    assert set(found.failures()["message"]) == {"scenario: ZeroDivisionError: division by zero"}
+
+
+def test_a_process_that_dies_costs_only_the_call_that_killed_it(results):
+    first = rows_of(results, "first")["estimate"]
+    fatal = first[5]
+
+    def deadly(frame):
+        return os._exit(1) if frame["y"].iloc[0] == fatal else first_response(frame)
+
+    found = study_of(deadly=deadly, first=first_response).run()
+    np.testing.assert_array_equal(rows_of(found, "first")["estimate"], first)
+    np.testing.assert_array_equal(rows_of(found, "deadly")["estimate"], first.mask(first == fatal))
+    assert found.failures()["cause"].tolist() == ["CRASHED"]
+
+
+def test_changed_code_is_noticed(results, tmp_path, monkeypatch):
+    study = study_of(hand=by_hand)
+    study.run(tmp_path, progress=False)
+    longer = study.replace(replications=2 * COUNT)
+    assert longer.run(tmp_path, progress=False).estimates().equals(longer.run().estimates())
+
+    rare = rows_of(results, "first")["estimate"][10]
+
+    def late(frame):
+        return by_hand(frame) if frame["y"].iloc[0] != rare else {"effect": mf.Estimate(0, 1, 1)}
+
+    late.__name__ = "by_hand"
+    with pytest.raises(ValueError, match="estimators.hand has changed.*comes out otherwise"):
+        longer.replace(estimators={"hand": late}).run(tmp_path, progress=False)
+    monkeypatch.setitem(SHIFT, "by", 0.1)
+    with pytest.raises(ValueError, match="estimators.hand has changed"):
+        study.run(tmp_path, progress=False)
+
+
+def test_a_frame_gets_a_compiled_scenarios_data_and_test_set():
+    def least_squares(frame, test):
+        slope, intercept = np.polyfit(frame["x1"], frame["y"], 1)
+        return {"x1": slope, "predictions": intercept + slope * test["x1"]}
+
+    estimators = {"OLS": mf.OLS(), "mine": least_squares}
+    study = mf.Study(Regression(coef=[1, 2], n=20), estimators, replications=5, test_set=50)
+    found = study.replace(timing=True).run()
+    both = found.estimates(["x1", "test_squared_error", "calibration_slope"]).groupby("estimator")
+    ours, mine = (rows["estimate"] for _, rows in both)
+    np.testing.assert_allclose(mine, ours, rtol=1e-8)
+    seconds = found.summary("time")["value"]
+    assert len(seconds) == 2 and (seconds > 0).all()
+
+
+def test_a_returned_fit_keeps_its_profile_interval():
+    def events(rng):
+        x = rng.normal(size=25)
+        return pd.DataFrame({"y": rng.random(25) < stats.norm.cdf(x), "x": x}), {"x": 1.7}
+
+    def firth(frame):
+        return mf.fit(mf.Firth("binomial"), "y ~ x", frame)
+
+    replayed = mf.Study(events, {"firth": firth}, level=0.9).replay(0)
+    fit, found = firth(replayed.frame), replayed.estimates["firth"]["x"]
+    assert [found.lower, found.upper] == fit.conf_int(0.9, method="profile")[1].tolist()
+    assert found.p_value == fit.p_value[1]
+
+
+def broken(frame):
+    return {"effect": frame["doze"].mean()}
+
+
+@pytest.mark.parametrize(
+    ("estimator", "message"),
+    [
+        (broken, r'failed in each of 50 trial.*in broken.*frame\["doze"\].*KeyError'),
+        (lambda frame: {"efect": 1}, "'efect' is not an estimand"),
+        (lambda frame: {"effect": frame["y"]}, "must be one number"),
+        (lambda frame: {}, "gives no estimand"),
+        (lambda frame: None, "must return a dict of estimands"),
+        (lambda frame: {"effect": mf.Estimate(1, p_value=5)}, "p_value outside 0 to 1"),
+        (lambda x, y, rng: 0, "must take its data as frame"),
+    ],
+)
+def test_a_mistaken_estimator_stops_the_study_before_it_runs(estimator, message, tmp_path):
+    with pytest.raises(ValueError, match=rf"(?s)estimators.mine in the cell \[n = 30\].*{message}"):
+        study_of(mine=estimator).run(tmp_path / "out")
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_scenario_must_draw_from_its_rng():
+    def careless(rng):
+        return {"y": np.random.default_rng().normal(size=5)}, {"effect": 0}
+
+    with pytest.raises(ValueError, match="gives other results when a replication is repeated"):
+        mf.Study(careless, {"first": first_response}).run()
