@@ -143,7 +143,7 @@ def test_a_missing_level_costs_only_the_coefficients_that_need_it():
     [
         "y ~ treated + poly(age, 3) + standardize(weight)",
         "y ~ treated + center(age):C(site, Sum) + minmax(weight) + offset(age / 2)",
-        "I(y > 0) ~ treated + I((age > 0) & (site == 1)) + power(weight, 2) + np.where(age > 0, age, 0)",
+        "I(y > 0) ~ treated + I((age > 0) & (site == 1)) + np.where(age > 0, power(weight, 2), 0)",
     ],
 )
 def test_a_compiled_design_is_that_of_a_fit(frames, formula):

@@ -26,7 +26,8 @@ def trial(rng, n):
 
 
 def by_hand(frame):
-    frame.dropna(inplace=True)
+    frame.loc[frame["dose"].isna(), "y"] = np.nan  # which no other estimator may see
+    frame = frame.dropna()
     x = np.column_stack([frame["dose"], pd.get_dummies(frame["arm"], dtype=float)])
     coef, (squares,), *_ = np.linalg.lstsq(x, frame["y"])
     se = np.sqrt(squares / (len(x) - 4) * np.linalg.inv(x.T @ x)[0, 0])
@@ -159,10 +160,10 @@ def test_changed_code_is_noticed(results, tmp_path, monkeypatch):
         return by_hand(frame) if frame["y"].iloc[0] != rare else {"effect": mf.Estimate(0, 1, 1)}
 
     late.__name__ = "by_hand"
-    with pytest.raises(ValueError, match="estimators.hand has changed.*comes out otherwise"):
+    with pytest.raises(ValueError, match=r"estimators\.hand has changed.*comes out otherwise"):
         longer.replace(estimators={"hand": late}).run(tmp_path, progress=False)
     monkeypatch.setitem(SHIFT, "by", 0.1)
-    with pytest.raises(ValueError, match="estimators.hand has changed"):
+    with pytest.raises(ValueError, match=r"estimators\.hand has changed"):
         study.run(tmp_path, progress=False)
 
 
