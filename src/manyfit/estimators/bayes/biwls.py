@@ -32,6 +32,7 @@ class BIWLS(BayesEstimator):
     """
 
     paddable = True
+    takes_sparse = True
     reduces = Reduces.COLUMNS
 
     @property

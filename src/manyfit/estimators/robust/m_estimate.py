@@ -74,6 +74,7 @@ class Robust(MEstimator):
 
     kind = Kind.ROBUST
     reduces = Reduces.COLUMNS
+    takes_sparse = True
 
     def solve(self, work: Workspace) -> Fit:
         return self.estimate(work).fit

@@ -29,6 +29,7 @@ class ResidualWLS(LinearEstimator):
 
     kind = Kind.ROBUST
     reduces = Reduces.COLUMNS
+    takes_sparse = True
 
     @property
     def caveat(self) -> str | None:

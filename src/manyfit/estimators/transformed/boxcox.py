@@ -44,6 +44,7 @@ class BoxCox(TransformedEstimator):
     bounds: Vector = (-2.0, 2.0)
 
     reduces = Reduces.COLUMNS
+    takes_sparse = True
 
     @property
     def estimates_lam(self) -> bool:

@@ -30,6 +30,7 @@ class LogNormal(TransformedEstimator):
     correction: str | None = "none"
 
     reduces = Reduces.COLUMNS
+    takes_sparse = True
 
     def check(self, n: int, p: int) -> None:
         if self.correction is not None:
