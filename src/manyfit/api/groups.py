@@ -27,7 +27,7 @@ from manyfit.inference.covariance import named
 from manyfit.inference.prediction import SCALES, Prediction
 from manyfit.inference.profile import Method
 from manyfit.inference.residuals import RESIDUALS
-from manyfit.report.summary import coefficient_columns, tidy_frame
+from manyfit.report.coefficients import coefficient_columns, tidy_frame
 
 _ROW_BYTES = 200  # of the table, with the arrays that it is made from
 

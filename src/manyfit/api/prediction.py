@@ -8,7 +8,7 @@ import numpy as np
 
 from manyfit.api.estimates import Estimates
 from manyfit.batch.layout import engine_settings
-from manyfit.batch.partial import reduced_models
+from manyfit.batch.partial import estimability
 from manyfit.core.each import select
 from manyfit.core.estimability import Estimability
 from manyfit.estimators.clustered import CLUSTERED
@@ -51,9 +51,7 @@ class Predictions(Estimates, Predicting):
         if self._fit.partial is None:
             return {}
         with engine_settings():
-            given = self._as_fitted, self._data.data, self._fit
-            models = reduced_models(*given, with_cov=False, **self._options)
-        return {position: model.rule for position, model in models.items()}
+            return estimability(self._as_fitted, self._data.data, self._fit, **self._options)
 
     @cached_property
     def _means(self) -> Means:

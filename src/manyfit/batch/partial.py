@@ -1,22 +1,24 @@
 """Partial answers for the data sets of a batch that failed: a further pass over those alone."""
 
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
 
 from manyfit.batch.arrays import batch_size, split
 from manyfit.batch.fitting import fit_batch
+from manyfit.batch.layout import engine_settings
 from manyfit.batch.statistics import map_statistic
 from manyfit.batch.transfer import Numbers
 from manyfit.core.data import Data, Fit, Partial
 from manyfit.core.each import select
 from manyfit.core.estimability import Estimability
 from manyfit.core.sparse import SparseMatrix
+from manyfit.core.status import Status
 from manyfit.estimators.contract import Estimator
 from manyfit.estimators.reduced import Reducing, reducible_failures
-from manyfit.inference.partial import generalised, has_rule, on_reduced
+from manyfit.inference.partial import has_rule, null_space, on_reduced
 
 T = TypeVar("T")
 
@@ -41,14 +43,37 @@ def fit_partially(estimator: Estimator, data: Data, **options: Any) -> Fit:
     status = np.asarray(fit.status)
     if not status.any():
         return fit
-    answers = None
-    for index in _pieces(np.isin(status, reducible_failures(select(estimator, 0))), data):
-        part = fit_reduced(select(estimator, index), take(data, index), **options)
-        if (found := partly_answered(part)).any():
-            answers = answers or _writable(fit).replace(partial=_none_reduced(fit, data))
-            part = part.replace(status=status[index])
+    wanted = np.isin(status, reducible_failures(select(estimator, 0)))
+    if not wanted.any():
+        return fit
+    answers = _writable(fit).replace(partial=_none_reduced(fit, data))
+
+    @engine_settings()
+    def answer(wanted: np.ndarray) -> None:
+        for index in _pieces(wanted, data):
+            part = fit_reduced(select(estimator, index), take(data, index), **options)
+            found, part = partly_answered(part), part.replace(status=status[index])
             _put(answers, index[found], part if found.all() else _rows(part, found))
-    return fit if answers is None else _placed(answers, options)
+
+    # Genes without a read can be most of the failures. If none of one's rows is left, it has
+    # answered for them all.
+    zeros = _all_zero(data, wanted & (status == Status.NO_FINITE_MLE))
+    wanted[zeros[1:]] = False
+    answer(wanted)
+    if len(zeros) > 1 and answers.partial is not None:
+        if answers.partial.idle[zeros[0]].all():
+            _put(answers, zeros[1:], _rows(answers, zeros[:1]))
+        else:
+            answer(np.bincount(zeros[1:], minlength=len(wanted)) > 0)
+    return _placed(answers, options) if partly_answered(answers).any() else fit
+
+
+def _all_zero(data: Data, wanted: np.ndarray) -> np.ndarray:
+    """The positions of those whose responses are all zero, if their rows are otherwise alike."""
+    if batch_size(data) is None or split(data)[1].keys() - {"offset"} != {"y"}:
+        return np.zeros(0, int)
+    found = [index[~np.asarray(data.y[index]).any(axis=1)] for index in _pieces(wanted, data)]
+    return np.concatenate([np.zeros(0, int), *found])
 
 
 def fit_reduced(estimator: Estimator, data: Data, **options: Any) -> Fit:
@@ -85,39 +110,22 @@ def map_partially(
     return _placed(values, options)
 
 
-class ReducedModel(NamedTuple):
-    """For an estimable x, x'β is ``x @ solution`` with the variance ``x @ cov @ x``."""
-
-    solution: np.ndarray
-    cov: np.ndarray | None
-    rule: Estimability
-
-
-def reduced_models(
-    estimator: Estimator,
-    data: Data,
-    fit: Fit,
-    cov: str | None = None,
-    with_cov: bool = True,
-    **options: Any,
-) -> dict[int, ReducedModel]:
-    """By position, for each data set that has a partial answer."""
+def estimability(
+    estimator: Estimator, data: Data, fit: Fit, **options: Any
+) -> dict[int, Estimability]:
+    """By position, the rule for predictions of each data set that has a partial answer."""
     if fit.partial is None:
         return {}
-    solutions, asides = np.asarray(fit.partial.solution), np.asarray(fit.partial.aside)
-    arguments, models = {"cov": cov, "with_cov": with_cov}, {}
-    rules: dict[Any, Estimability] = {}  # genes on one design have few patterns of zeros
-    for index, (nulls, errors, covs) in _map_reduced(
-        generalised, estimator, data, fit, arguments, {}, options
-    ):
-        for k, i in enumerate(index.tolist()):
-            x, aside = data.x[i] if data.x.ndim == 3 else data.x, asides[i]
-            own = data.x.ndim == 3 or data.weights is not None
-            if (key := i if own else aside.tobytes()) not in rules:
-                rows = np.flatnonzero(aside)
-                rules[key] = Estimability.of(nulls[k], errors[k], _as_host(x[rows]), aside[rows])
-            models[i] = ReducedModel(solutions[i], None if covs is None else covs[k], rules[key])
-    return models
+    asides, rules = np.asarray(fit.partial.aside), {}
+    apart = bool(split(data)[1].keys() & {"x", "weights"})
+    known: dict[Any, Estimability] = {}  # genes on one design have few patterns of zeros
+    for index, (nulls, errors) in _map_reduced(null_space, estimator, data, fit, {}, {}, options):
+        for i, null, error in zip(index.tolist(), nulls, errors, strict=True):
+            if (key := i if apart else asides[i].tobytes()) not in known:
+                x, rows = data.x[i] if data.x.ndim == 3 else data.x, np.flatnonzero(asides[i])
+                known[key] = Estimability.of(null, error, _as_host(x[rows]), asides[i, rows])
+            rules[i] = known[key]
+    return rules
 
 
 def _as_host(x: Any) -> Any:
@@ -182,4 +190,7 @@ def _put(tree: Any, index: np.ndarray, part: Any) -> None:
 
 
 def _placed(tree: T, options: dict[str, Any]) -> T:
-    return jax.device_put(tree) if options.get("on_device") else tree
+    if not options.get("on_device"):
+        return tree
+    with engine_settings():  # which keeps float64
+        return jax.device_put(tree)

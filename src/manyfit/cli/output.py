@@ -85,7 +85,8 @@ def _records(table: pd.DataFrame) -> list[dict[str, Any]]:
 
 def _lr_test(result: Any, term: str) -> dict[str, Any]:
     test = result.lr_test(term)
-    figures = {"statistic": float(test.statistic), "df": int(test.df)}
+    df = float(test.df)
+    figures = {"statistic": float(test.statistic), "df": df if math.isnan(df) else int(df)}
     return {"term": term, **figures, "p_value": float(test.p_value)}
 
 
@@ -119,7 +120,8 @@ class Report(_Tidy):
     def fits(self) -> list[dict[str, Any]]:
         found = super().fits()
         for fit, result in zip(found, self.results.values(), strict=True):
-            statistics = result.summary(self.level, self.cov).statistics if result.ok else {}
+            answered = result.ok or result.partial
+            statistics = result.summary(self.level, self.cov).statistics if answered else {}
             fit["statistics"] = {name: _plain(value) for name, value in statistics.items()}
             if tests := self.tests[fit["method"]]:
                 fit["lr_tests"] = [{k: _plain(v) for k, v in test.items()} for test in tests]

@@ -32,6 +32,7 @@ def lacking_levels(frame: ModelFrame) -> dict[int, str]:
             lacking = np.flatnonzero(~seen[:, :-1].all(axis=1) & ~seen[:, -1])
             text = variable.expression.text
             messages = [f"no row has level {level!r} of {text}" for level in variable.levels]
+            messages[0] += " (the baseline)" if variable.contrasts is None else ""
             for group, level in zip(lacking, seen[lacking].argmin(axis=1), strict=True):
                 causes[int(group)] = messages[level]
     return causes
@@ -78,9 +79,15 @@ def _levels_aside(frame: ModelFrame, rows: np.ndarray, aside: np.ndarray) -> str
             counts = np.bincount(codes)
             whole = np.flatnonzero((counts > 0) & (np.abs(np.bincount(codes, aside)) == counts))
             if len(whole):
-                names = [repr(level) for level in variable.levels[whole].tolist()]
+                names = [_level(variable, code) for code in whole.tolist()]
                 found.append(f"{variable.expression.text} {listed(names)}")
     return " or ".join(found)
+
+
+def _level(variable: Variable, code: int) -> str:
+    assert variable.levels is not None
+    name = repr(variable.levels[code : code + 1].tolist()[0])
+    return f"{name} (the baseline)" if code == 0 and variable.contrasts is None else name
 
 
 def _not_finite(frame: ModelFrame, y: np.ndarray, rows: np.ndarray) -> str | None:

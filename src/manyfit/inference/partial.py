@@ -37,12 +37,10 @@ def on_reduced(fitted: Fitted, of: Statistic, **arguments: Any) -> Any:
     return _RULES.get(of, of)(ReducedFitted(fitted), **arguments)
 
 
-def generalised(fitted: Fitted, cov: str | None, with_cov: bool) -> tuple[Array, Array, Any]:
-    """The null space, its error, and a covariance that is right for whatever is estimable."""
-    own = ReducedFitted(fitted)
-    kept = ~own.partial.idle
-    matrix = jnp.where(jnp.outer(kept, kept), covariance(own, cov), 0) if with_cov else None
-    return own.null.basis, own.null.error, matrix
+def null_space(fitted: Fitted) -> tuple[Array, Array]:
+    """Of a partial fit, with what rounding may have added to it."""
+    null = ReducedFitted(fitted).null
+    return null.basis, null.error
 
 
 def _only(kept: Array, values: Any) -> Any:
