@@ -94,6 +94,14 @@ def test_a_studys_own_estimates_give_its_own_figures(common):
     assert again.table(study._settings["table"]) == study.table()
 
 
+def test_a_truth_can_differ_between_cells(frame):
+    own = frame.query("par == 'effect'").assign(t=lambda f: f["n"] / 100)
+    expected = own.eval("e = b - t").groupby(["n", "method"])["e"].mean()
+    for truth in "t", {50: 0.5, 100: 1}:
+        results = summarised(own.set_index("rep"), term=None, truth=truth)
+        np.testing.assert_allclose(results.summary("bias")["value"], expected, 1e-10)
+
+
 def test_own_intervals_and_p_values_come_before_walds(frame):
     own = frame.query("n == 50 and par == 'effect'").dropna()
     own = own.assign(lo=own["b"] - 0.1, hi=own["b"] + 0.6, p=own["rep"] / 1000)
@@ -107,6 +115,8 @@ def test_own_intervals_and_p_values_come_before_walds(frame):
         found[50, "crude"], figures(summarised(own), measures)["value"][50, "crude"]
     )
     assert "were given for crude, so" in results.table("coverage")
+    gap = summarised(own.assign(s=own["s"].where(own.index != own.index[0])))
+    assert "left out of coverage. crude: 1." in gap.table("coverage")
     no_p = summarised(full, lower="lo", upper="hi", se=False).summary("rejection")["value"]
     assert no_p.item() == pytest.approx(full.eval("lo > 0 or hi < 0").mean())
 

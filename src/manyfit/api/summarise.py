@@ -44,8 +44,8 @@ def summarise(
     ``frame`` is a data frame or a file's path. The other arguments name its columns. One left out
     is looked for under its own name (``df`` as "df_interval"), and False says there is none.
 
-    ``truth`` is a number, a column, or a mapping from the estimands in the column ``term`` to
-    numbers. ``by`` names the factors, whose levels make the cells. ``df`` may be a number; with
+    ``by`` names the factors, whose levels make the cells. ``truth`` is a number, a column, or a
+    mapping from the estimands in ``term`` or from one factor's levels. ``df`` may be a number; with
     none, Wald intervals and tests use the normal distribution. ``lower``, ``upper`` and ``p_value``
     take their place where they are given. A missing estimate counts as a failure.
 

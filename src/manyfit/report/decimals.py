@@ -5,7 +5,7 @@ import statistics
 from collections.abc import Sequence
 
 from manyfit.report.tables import figure
-from manyfit.study.measures.columns import RATES
+from manyfit.study.measures.columns import ALIASES, RATES
 from manyfit.study.measures.moments import Performance
 
 MOST_PLACES = 12
@@ -35,7 +35,8 @@ class Decimals:
             least = min((each.value for each in found if each.value), default=1)
             self._places = max(-math.floor(math.log10(100 * least)), 1)  # none may round to zero
         else:
-            self._places = _places(found) if digits is None else digits
+            share = ALIASES.get(measure, measure) in ("coverage", "rejection")  # may be exactly 1
+            self._places = max(_places(found), 2 * share) if digits is None else digits
         self._exponent = digits is None and self._places > _MOST_CHOSEN
 
     def value(self, value: float) -> str:

@@ -50,12 +50,21 @@ def meanings(findings: Findings, columns: Sequence[Column]) -> Iterator[str]:
         yield "Each residual mean square has its estimator's weights, so it ranks nothing."
 
 
-def degrees(findings: Findings, columns: Sequence[Column], labels: Labels) -> Iterator[str]:
-    if any(ALIASES.get(column.measure, column.measure) in _NEED_DEGREES for column in columns):
-        cells = (result.cell for result in findings.results)
-        said = ((labels.name(name), law) for cell in cells for name, law in cell.degrees.items())
-        for names, law in _by_text(said):
-            yield f"No degrees of freedom were given for {names}, so {law} is assumed."
+def intervals(findings: Findings, columns: Sequence[Column], labels: Labels) -> Iterator[str]:
+    """What was assumed for them, and how many are missing."""
+    if not any(ALIASES.get(column.measure, column.measure) in _NEED_DEGREES for column in columns):
+        return
+    cells = (result.cell for result in findings.results)
+    said = ((labels.name(name), law) for cell in cells for name, law in cell.degrees.items())
+    for names, law in _by_text(said):
+        yield f"No degrees of freedom were given for {names}, so {law} is assumed."
+    lacking = Counter[str]()
+    for cell, summary, _ in findings.results:
+        for name, term in ((n, t) for n in cell.estimators for t in summary.estimands[n]):
+            made, widths = (summary.moment((v, name, "", term)) for v in ("estimate", "width"))
+            lacking[labels.name(name)] += int(made.size - widths.size) if made and widths else 0
+    if listed := "; ".join(f"{name}: {count:,}" for name, count in lacking.items() if count):
+        yield f"An estimate with no standard error or interval is left out of coverage. {listed}."
 
 
 def _rate(count: int, total: int, what: str, messages: Counter[str]) -> str:

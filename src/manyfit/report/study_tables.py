@@ -58,6 +58,10 @@ class StudyTables:
                 every[column] += found.values()
         self.columns = [column for column, found in every.items() if found]
         self._every = every
+        # A study's only estimand is named once, in the title, and not over every column.
+        sole = findings.estimands[0] if len(findings.estimands) == 1 else ""
+        self._sole = sole if sum(column.term == sole for column in self.columns) > 1 else ""
+        self._headings = {column: self._labels.lines(column, self._sole) for column in self.columns}
         self._decimals = {c: Decimals(c.measure, every[c], wording.digits) for c in self.columns}
 
     def _marks(self, block: _Block, column: Column) -> dict[str, Any]:
@@ -100,6 +104,11 @@ class StudyTables:
             entries.append(own)
         return entries
 
+    def _title(self, *more: str, whole: bool = True) -> str:
+        sole = self._labels.name(self._sole) if self._sole and whole else ""
+        opening = self._wording.title or (sole and "Estimand")
+        return ": ".join(filter(None, [opening, sole, *more]))
+
     def _levels(self, block: _Block) -> list[str]:
         levels = block.levels
         return [self._labels.level(f, levels[f]) if f in levels else "" for f in self._factors]
@@ -120,9 +129,9 @@ class StudyTables:
                 rows.append([*levels, self._labels.name(name), *(entry.get(name) for entry in own)])
                 levels = [""] * len(levels)
         names = map(self._labels.name, [*([] if headed else self._factors), "estimator"])
-        header = [*names, *map(self._labels.lines, columns)]
+        header = [*names, *map(self._headings.get, columns)]
         notes = list(self._footnotes(rows)) if last else []
-        return Table(header, rows, self._wording.title, notes, breaks if headed else set(breaks))
+        return Table(header, rows, self._title(), notes, breaks if headed else set(breaks))
 
     def _wide(self, mark: bool, pad: bool, error: bool = True, headed: bool = False) -> Table:
         """The first column, with the estimators side by side.
@@ -141,7 +150,7 @@ class StudyTables:
         for heading, group in groups.items():
             breaks[len(rows)] = heading
             rows += group
-        title = ": ".join(filter(None, [self._wording.title, self._labels.heading(column)]))
+        title = self._title(self._labels.heading(column), whole=False)
         header = list(map(self._labels.name, [*self._factors[split:], *names]))
         return Table(header, rows, title, list(self._footnotes(rows)), breaks)
 
@@ -163,7 +172,7 @@ class StudyTables:
         even = [self.columns[i : i + size] for i in range(0, count, size)]
         parts = even if all(map(fits, even)) else parts
         tables = [self._long(part, format, count, True, part is parts[-1]) for part in parts]
-        if format == "latex" and not self._wording.title:  # a title or notes make a table float
+        if format == "latex" and not self._title():  # a title or notes make a table float
             tables[:-1] = [dataclasses.replace(t, notes=["Continued."]) for t in tables[:-1]]
         return "\n".join(table.render(format) for table in tables)
 
@@ -202,7 +211,7 @@ class StudyTables:
                     rows.append([labels.name(name), *[wins] * any(marks), *typical])
         header = [labels.name("estimator"), *[("best or", "tied in")] * any(marks)]
         title = "Medians over the cells, and mean rates"
-        title = title if first else ": ".join(filter(None, [self._wording.title, title]))
+        title = title if first else self._title(title)
         legend = f"Best is judged by {labels.heading(lead)}."
         legend += " * marks the best in a cell, and ~ its statistical ties (5% level)." * bool(
             first
@@ -211,7 +220,7 @@ class StudyTables:
             "(" in e.text for e in first.rows[0] if isinstance(e, Number)
         )
         notes = [legend] * any(marks) + list(self._footnotes([], errors))
-        second = Table([*header, *map(labels.lines, self.columns)], rows, title, notes, breaks)
+        second = Table([*header, *self._headings.values()], rows, title, notes, breaks)
         return "\n".join(table.render() for table in (first, second) if table)
 
     def _typical(self, column: Column, name: str, places: list[int]) -> Number | None:
@@ -226,7 +235,7 @@ class StudyTables:
         yield " ".join([study_notes.replications(findings, errors), *meanings])
         if any(isinstance(entry, Number) and entry.mark for row in rows for entry in row):
             yield "The best estimator is in bold, and its statistical ties (5% level) are marked."
-        yield from study_notes.degrees(findings, self.columns, self._labels)
+        yield from study_notes.intervals(findings, self.columns, self._labels)
         yield from study_notes.failures(findings, self._labels, self._common)
         if findings.warning:
             yield findings.warning

@@ -48,6 +48,9 @@ class EstimatesColumns:
     """``given`` has, for each role, a column's name, None to look for it, or something else."""
 
     def __init__(self, frame: Any, given: Mapping[str, Any], by: Sequence[str]) -> None:
+        if isinstance(frame, pd.DataFrame):  # after a groupby, the labels are in the index
+            levels = [name for name in frame.index.names if name and name not in frame]
+            frame = frame.reset_index(levels) if levels else frame
         self.source: Source = as_source(frame, mentioned(given, by))
         named = [(role, name) for role, name in given.items() if isinstance(name, str)]
         used: dict[str, str] = {}

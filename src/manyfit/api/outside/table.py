@@ -49,7 +49,8 @@ class EstimatesTable:
         check_factor_names("by", {*by} - {"truth"})
         truth, sole = given["truth"], given["estimate"]
         truth = truth.to_dict() if isinstance(truth, pd.Series) else truth
-        sole = next(iter(truth), sole) if isinstance(truth, Mapping) else sole
+        if isinstance(truth, Mapping) and self._factor_of(truth) is None:
+            sole = next(iter(truth), sole)
         self._estimator = self._named("estimator", "estimator", MOST_ESTIMATORS)
         self._term = self._named("term", sole, MOST_TERMS)
         self._numbers = self._read_numbers(given["df"])
@@ -101,6 +102,12 @@ class EstimatesTable:
         refuse("seconds", seconds < 0, "A time cannot be negative.", seconds)
         return {"se": se, "df": df} | found
 
+    def _factor_of(self, truth: Mapping[Any, Any]) -> Coded | None:
+        """With one estimand, a mapping may give the truth for each level of a factor."""
+        keys = {*truth, *map(str, truth)}
+        factors = () if "term" in self._columns.names else self._factors.values()
+        return next((f for f in factors if all({v, str(v)} & keys for v in f.labels)), None)
+
     def _read_truth(self, truth: Any) -> np.ndarray:
         if (column := self._columns.numbers("truth")) is not None:
             return column
@@ -112,10 +119,14 @@ class EstimatesTable:
                 "Give truth: a number, the name of a column, or a mapping from estimands to "
                 f"numbers{'' if truth is None else f', not {truth!r}'}."
             )
+        if factor := self._factor_of(truth):
+            by_level = {str(level): value for level, value in truth.items()}
+            found = (truth.get(level, by_level.get(str(level))) for level in factor.labels)
+            return np.array([*found, np.nan], float)[factor.codes]
         if "term" not in self._columns.names and len(truth) > 1:
             raise ValueError(
                 f"truth names {len(truth)} estimands, so give term, the column that says which one "
-                "a row estimates. A truth that differs between cells goes in a column."
+                "a row estimates. Or let it map every level of one factor in by."
             )
         values = {str(name): float(value) for name, value in truth.items()}
         for term in self._term.labels:

@@ -80,7 +80,7 @@ class Column(NamedTuple):
 def remedy(column: Column) -> str:
     """What a study needs in order to give a measure that it lacks, as a further sentence."""
     if column.measure == "time":
-        return " Compiled estimators are timed only in a study with timing=True."
+        return " A study needs timing=True, and a table of estimates a column of seconds."
     if score := {column.measure, column.term} & {*SCORES}:
         binary = " and a binomial response" * bool(score & {"auc", "brier"})
         return f" It needs a test set, such as test_set=1000{binary}."

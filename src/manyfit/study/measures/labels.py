@@ -48,8 +48,8 @@ class Labels:
             for factor, level in levels.items()
         ]
 
-    def lines(self, column: Column) -> tuple[str, str]:
-        """A column's heading, in two lines of which the first may be empty."""
+    def lines(self, column: Column, understood: str = "") -> tuple[str, str]:
+        """A column's heading in two lines, the first perhaps empty, less an ``understood`` term."""
         if str(column) in self._given:
             return _halves(self._given[str(column)])
         usual = (_MEASURES | _SCORES).get(column.measure, column.measure.replace("_", " "))
@@ -57,7 +57,7 @@ class Labels:
         if column == ("mean", "residual_mean_square", "") and column.term not in self._given:
             return "residual", "mean square"
         versus = f"vs {self.name(column.baseline)}" if column.baseline else ""
-        below = f"{self.name(column.term)} {versus}".strip()
+        below = f"{self.name(column.term) * (column.term != understood)} {versus}".strip()
         return (measure, below) if below else _halves(measure)
 
     def heading(self, column: Column) -> str:
