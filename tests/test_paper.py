@@ -70,9 +70,9 @@ def test_a_column_has_one_number_of_decimals(results, digits):
 def test_labels_reach_tables_and_plots_but_not_csv(results):
     table = results.table(["bias:effect", "rmse:effect"], "markdown", labels=LABELS, title="Ours")
     columns = markdown_columns(table)
-    assert [*columns] == ["Sample size", "estimator", "Mean error Treatment effect", "Root MSE"]
+    assert [*columns] == ["Sample size", "estimator", "Mean error", "Root MSE"]
     assert [cells[0] for cells in columns.values()][:2] == ["ten", "Method A"]
-    assert table.startswith("Ours") and "Method A: 0.83% NO_ESTIMATE" in table
+    assert table.startswith("Ours: Treatment effect") and "Method A: 0.83% NO_ESTIMATE" in table
     assert results.table(format="csv", labels=LABELS) == results.table(format="csv")
 
     figure = results.plot("bias", labels=LABELS)

@@ -69,7 +69,7 @@ def table(
     digits: Annotated[int | None, Option(help="Decimals, in every column.")] = None,
 ) -> None:
     """Print the table of a stored study, or of estimates made elsewhere."""
-    options = _shown(common, where, label, title) | {"digits": digits}
+    options: dict[str, Any] = _shown(common, where, label, title) | {"digits": digits}
     if not overview:
         print(source.open().table(measure, format, **options), end="")
     elif format == "text":

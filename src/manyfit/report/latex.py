@@ -67,7 +67,7 @@ def _letter(letter: str) -> str | None:
     """A character with any marks that combine with it, or None if LaTeX has no such thing."""
     if letter in _TEXT or letter in _MATHS:
         return _character(letter)
-    base, *marks = unicodedata.normalize("NFD", letter)
+    base, *marks = list(unicodedata.normalize("NFD", letter))
     if not marks:
         return _character(base)
     if len(marks) > 1 or marks[0] not in _ACCENTS:

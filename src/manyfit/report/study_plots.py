@@ -1,250 +1,35 @@
 """Plots of a study's measures. Error bars are 95% Monte Carlo intervals."""
 
-import math
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from numbers import Real
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from matplotlib import rc_context
 from matplotlib.axes import Axes
-from matplotlib.axis import Axis
 from matplotlib.colors import CenteredNorm, LogNorm, Normalize, SymLogNorm
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import (
-    AutoLocator,
-    FuncFormatter,
-    LogLocator,
-    NullFormatter,
     PercentFormatter,
 )
+from matplotlib.transforms import ScaledTranslation
 
 from manyfit.core.checks import check_choice
-from manyfit.core.text import printable
 from manyfit.report.decimals import Decimals
+from manyfit.report.study_canvas import COLOURS, REFERENCE, Canvas, Layout, plain
 from manyfit.report.study_tables import Wording
-from manyfit.study.measures.columns import GROUPS, PAIRED, RATES, Column
+from manyfit.study.measures.columns import GROUPS, RATES, Column
 from manyfit.study.measures.results import ESTIMAND, CellResults, Finding, Findings
 from manyfit.study.measures.streaming import by_term
 
-KINDS = ("line", "lollipop", "zip", "heatmap", "nested")
-SCALES = ("linear", "log", "symlog")
-# Okabe and Ito's colours, which people with any common colour blindness can tell apart.
-_COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#D55E00", "#56B4E9", "#000000", "#999999")
-_COVERS, _MISSES = _COLOURS[5], _COLOURS[4]
-_MARKERS = "osD^vPX*h"
-_DASHES = ("-", "--", "-.", ":")  # for when the colours come round again
-_REFERENCE: dict[str, Any] = {"color": "0.5", "linewidth": 0.8, "linestyle": "--"}
-_MOST_PANELS = 60
-_TITLE_WIDTH = 34
+_COVERS, _MISSES = COLOURS[5], COLOURS[4]
 _MOST_RANKED, _MOST_ZIPPED = 20_000, 500
 
-Facet = tuple[dict[str, Any], list[Finding]]  # its levels, and what it shows
 
-
-def _plain(text: object, width: int = 1000) -> str:
-    return textwrap.fill(printable(text), width).replace("$", r"\$")
-
-
-def _distinct(items: Any) -> list[Any]:
-    return list(dict.fromkeys(items))
-
-
-class Layout(NamedTuple):
-    """What ``StudyResults.plot`` lets its caller choose. None leaves the choice to the data."""
-
-    kind: str | None
-    x: str | None
-    y: str | None
-    scale: str | None
-    x_scale: str | None
-    limits: tuple[float, float] | None
-    free: bool
-    size: tuple[float, float] | None
-
-    def check(self) -> None:
-        for name, choices in ("kind", KINDS), ("scale", SCALES), ("x_scale", SCALES):
-            if (given := getattr(self, name)) is not None:
-                check_choice(name, given, choices)
-        if self.limits is not None and not (_is_pair(self.limits) and np.diff(self.limits) > 0):
-            raise ValueError(f"limits must be a low and a high number, not {self.limits!r}.")
-        inches = self.size
-        if inches is not None and not (_is_pair(inches) and 1 <= min(inches) <= max(inches) <= 50):
-            raise ValueError(
-                f"size must be a width and a height of 1 to 50 inches, not {inches!r}."
-            )
-        if self.kind == "zip" and self.scale not in (None, "linear"):
-            raise ValueError("A zip plot has a linear scale. Leave scale out.")
-
-
-def _is_pair(pair: Any) -> bool:
-    return np.shape(pair) == (2,) and all(isinstance(v, Real) and math.isfinite(v) for v in pair)
-
-
-class _Plot:
-    def __init__(
-        self, findings: Findings, column: Column, common: bool, wording: Wording, layout: Layout
-    ) -> None:
-        self.findings, self.column, self.common = findings, column, common
-        self.labels, self.layout = wording.labels, layout
-        self.found = list(findings.find([column], common))
-        if not self.found:
-            raise findings.lacking([column])
-        self.names = _distinct(each.estimator for each in self.found)
-        self.factors = findings.factors + [ESTIMAND] * column.open
-        self.varying = [factor for factor in self.factors if len(self.levels(factor)) > 1]
-        self.label = _plain(self.labels.heading(column))
-        ideal = column.ideal(findings.inference.level)
-        ideal = float(column.measure == "mse_ratio") if column.measure in PAIRED else ideal
-        self.reference = ideal if ideal is not None and math.isfinite(ideal) else None
-        values = np.array([each.measured.value for each in self.found])
-        self.values = values = values[np.isfinite(values)]
-        wide = len(values) > 0 and 0 < 30 * values.min() < values.max()
-        wide &= layout.kind != "lollipop" and (layout.limits is None or layout.limits[0] > 0)
-        self.scale = layout.scale or ("log" if wide and self.reference != 0 else "linear")
-        if self.scale == "log" and min([*values, *(layout.limits or ())], default=1) <= 0:
-            raise ValueError(
-                f"A log scale cannot show {column}, which is not always positive, or limits that "
-                'are not. Use "symlog" or "linear".'
-            )
-        self.figure = Figure(layout="constrained")
-
-    def named(self, name: str, width: int = 1000) -> str:
-        return _plain(self.labels.name(name), width)
-
-    def ticks(self, factor: str, levels: Sequence[Any]) -> list[str]:
-        return [_plain(self.labels.level(factor, level), 12) for level in levels]
-
-    def titled(self, levels: dict[str, Any], estimator: str | None = None) -> str:
-        """A panel's title, broken between its factors."""
-        lines = [] if estimator is None else [self.labels.name(estimator)]
-        for phrase in self.labels.cell(levels):
-            if lines and len(lines[-1]) + len(phrase) + 2 <= _TITLE_WIDTH:
-                lines[-1] += f", {phrase}"
-            else:
-                lines.append(phrase)
-        return "\n".join(_plain(line, _TITLE_WIDTH) for line in lines)
-
-    def levels(self, factor: str) -> list[Any]:
-        levels = _distinct(each.cell.labels.get(factor, "") for each in self.found)
-        return sorted(levels) if all(isinstance(level, Real) for level in levels) else levels
-
-    def factor(self, argument: str, given: str | None, taken: str | None = None) -> str:
-        """The factor asked for; or else the one with most levels, a numeric one if there is one."""
-        free = [factor for factor in self.varying or self.findings.factors if factor != taken]
-        if given is not None:
-            check_choice(argument, given, [f for f in self.factors if f != taken])
-            return given
-        if not free:
-            raise ValueError(f"The study has no factor to use as {argument}. Try a lollipop plot.")
-
-        def merit(factor: str) -> tuple[int, ...]:
-            levels = self.levels(factor)
-            return factor != ESTIMAND, isinstance(levels[0], Real), len(levels)
-
-        return max(free, key=merit)
-
-    def style(self, name: str) -> dict[str, Any]:
-        i = self.findings.estimators.index(name)
-        return {"color": _COLOURS[i % len(_COLOURS)], "marker": _MARKERS[i % len(_MARKERS)]}
-
-    def dashes(self, name: str) -> str:
-        return _DASHES[self.findings.estimators.index(name) // len(_COLOURS) % len(_DASHES)]
-
-    def facets(self, *used: str) -> list[Facet]:
-        """The findings for each combination of the factors that are on no axis."""
-        facets: dict[tuple[Any, ...], list[Finding]] = {}
-        for each in self.found:
-            labels = {
-                f: v for f, v in each.cell.labels.items() if f in self.varying and f not in used
-            }
-            facets.setdefault(tuple(labels.items()), []).append(each)
-        return [(dict(levels), found) for levels, found in facets.items()]
-
-    def panels(
-        self, titles: Sequence[str], measure_on: str = "", across: int = 0, height: float = 3
-    ) -> list[Axes]:
-        count = len(titles)
-        if count > _MOST_PANELS:
-            raise ValueError(
-                f"That plot would have {count} panels, and the limit is {_MOST_PANELS}. "
-                "Choose fewer cells with where (--where n=100), or use a nested plot."
-            )
-        across = across or (count if count <= 4 else math.ceil(math.sqrt(count)))
-        down = -(-count // across)
-        self.figure.set_size_inches(max(2.9 * across + 1.5, 6.4), max(height * down + 0.8, 3.6))
-        shared: Any = {f"share{a}": not (self.layout.free and a == measure_on) for a in "xy"}
-        grid = self.figure.subplots(down, across, squeeze=False, **shared).ravel()
-        for i, axes in enumerate(grid):
-            if i >= count:
-                axes.remove()
-                grid[i - across].tick_params(labelbottom=True)
-            else:
-                axes.set_title(titles[i], fontsize=9)
-                axes.spines[["top", "right"]].set_visible(False)
-        return list(grid[:count])
-
-    def facet_panels(self, facets: list[Facet], measure_on: str, height: float = 3) -> list[Axes]:
-        """If several factors make the panels, a row has the levels of the first to change."""
-        first, second, across = facets[0][0], facets[:2][-1][0], 0
-        if len(first) > 1 and (changed := [f for f in first if first[f] != second.get(f)]):
-            count = len(self.levels(changed[-1]))
-            across = (
-                count if count <= 5 and len(facets) % count == 0 and len(facets) <= 4 * count else 0
-            )
-        return self.panels(
-            [self.titled(levels) for levels, _ in facets], measure_on, across, height
-        )
-
-    def scale_measure(self, axes: Axes, on: str) -> None:
-        axis: Axis = axes.xaxis if on == "x" else axes.yaxis
-        options = {"linthresh": self.linear_within} if self.scale == "symlog" else {}
-        (axes.set_xscale if on == "x" else axes.set_yscale)(self.scale, **options)
-        if self.scale == "log" and len(self.values) and np.ptp(np.log10(self.values)) < 4:
-            close = np.ptp(np.log10(self.values)) < 0.7
-            axis.set_major_locator(AutoLocator() if close else LogLocator(subs=(1, 2, 5)))
-            axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
-            axis.set_minor_formatter(NullFormatter())
-        if self.column.measure in RATES:
-            axis.set_major_formatter(PercentFormatter(1))
-        if self.shows_reference:
-            (axes.axvline if on == "x" else axes.axhline)(self.reference, zorder=1, **_REFERENCE)
-        if self.layout.limits:
-            (axes.set_xlim if on == "x" else axes.set_ylim)(self.layout.limits)
-        axis.grid(color="0.92")
-        axes.set_axisbelow(True)
-
-    @property
-    def linear_within(self) -> float:
-        """Where a symmetric log scale turns linear: the power of ten under the typical value."""
-        sizes = abs(self.values[self.values != 0])
-        return 10.0 ** math.floor(math.log10(np.median(sizes))) if len(sizes) else 1.0
-
-    @property
-    def shows_reference(self) -> bool:
-        return self.reference is not None and (self.scale != "log" or self.reference > 0)
-
-    def reference_key(self) -> list[Line2D]:
-        if not self.shows_reference:
-            return []
-        nominal = "coverage" in self.column.measure or self.column.measure == "size"
-        meaning = self.named(self.column.baseline, 24) or ("nominal" if nominal else "ideal")
-        return [Line2D([], [], label=f"{meaning}: {self.reference:.10g}", **_REFERENCE)]
-
-    def legend(self, keys: list[Line2D], below: bool = False) -> None:
-        place: Any = "outside lower center" if below else "outside right center"
-        labels = [key.get_label() for key in keys]  # or one that starts with _ would be hidden
-        self.figure.legend(keys, labels, loc=place, ncols=len(keys) if below else 1, frameon=False)
-
-    def label_below(self, panels: list[Axes], text: str) -> None:
-        """Under each column of panels, which leaves the foot of the figure to the legend."""
-        across = panels[0].get_gridspec().ncols  # type: ignore[union-attr]
-        for axes in panels[-across:]:
-            axes.set_xlabel(textwrap.fill(text, 70 if across == 1 else 36))
-
+class _Plot(Canvas):
     def line(self, x: str) -> None:
         levels, facets = self.levels(x), self.facets(x)
         numeric = all(isinstance(level, Real) for level in levels)
@@ -263,9 +48,16 @@ class _Plot:
                 if not numeric:
                     at += 0.6 * ((i + 0.5) / len(self.names) - 0.5)
                 line = self.dashes(name) if numeric else "none"
-                axes.errorbar(
+                drawn = axes.errorbar(
                     at, value, 1.96 * error, markersize=4, linestyle=line, **self.style(name)
                 )
+                if numeric:  # a nudge on the page, so that one error bar does not hide another
+                    nudge = (i - (len(self.names) - 1) / 2) * min(2.5, 10 / len(self.names))
+                    nudged = axes.transData + ScaledTranslation(
+                        nudge / 72, 0, self.figure.dpi_scale_trans
+                    )
+                    for artist in drawn.get_children():
+                        artist.set_transform(nudged)
             axes.set_xscale(scale)
             self.scale_measure(axes, "y")
             if len(levels) <= 8 or not numeric:
@@ -371,7 +163,7 @@ class _Plot:
             bottom.stairs(steps, baseline=None, color="0.4")
             shown = "; ".join(self.labels.level(factor, level) for level in own)
             listed = textwrap.shorten(f"{self.labels.name(factor)}: {shown}", 130)
-            bottom.text(0, -i + 0.52, _plain(listed), size=8)
+            bottom.text(0, -i + 0.52, plain(listed), size=8)
         bottom.set_ylim(0.9 - len(factors), 0.9)
         bottom.set_axis_off()
         top.set_ylabel(self.label)
@@ -420,7 +212,7 @@ class _Plot:
         keys = [
             Line2D([], [], color=_COVERS, label="covers the truth"),
             Line2D([], [], color=_MISSES, label="misses it"),
-            Line2D([], [], label=f"nominal: {100 * level:g}%", **_REFERENCE),
+            Line2D([], [], label=f"nominal: {100 * level:g}%", **REFERENCE),
         ]
         self.legend(keys, below=True)
         term = f" for {self.named(self.column.term)}," if self.column.term else ""
@@ -441,9 +233,10 @@ def _draw_zip(axes: Axes, lower: np.ndarray, upper: np.ndarray, level: float) ->
     reach = (float(np.quantile(finite, 0.995)) if len(finite) else 0) or 1
     colours = np.where(misses[ranked[picks]], _MISSES, _COVERS).tolist()
     centiles = 100 * (picks + 1) / len(ranked)
-    axes.hlines(centiles, *ends.clip(-1e3 * reach, 1e3 * reach), colours, linewidth=0.6)
+    left, right = ends.clip(-1e3 * reach, 1e3 * reach)  # an end may be infinite
+    axes.hlines(centiles, left, right, colours, linewidth=0.6)
     axes.axvline(0, color="black", linewidth=0.8)
-    axes.axhline(100 * level, **_REFERENCE)
+    axes.axhline(100 * level, **REFERENCE)
     return reach
 
 
@@ -468,7 +261,7 @@ def plot(
         drawing.heatmap(x, drawing.factor("y", layout.y, x))
     else:
         getattr(drawing, str(layout.kind))()
-    if title := "\n".join(filter(None, [_plain(wording.title, 80), findings.warning])):
+    if title := "\n".join(filter(None, [plain(wording.title, 80), findings.warning])):
         drawing.figure.suptitle(title)
     if layout.size:
         drawing.figure.set_size_inches(layout.size)

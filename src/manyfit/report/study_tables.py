@@ -9,10 +9,11 @@ from typing import Any, NamedTuple
 from manyfit.report import study_notes
 from manyfit.report.decimals import Decimals
 from manyfit.report.tables import Number, Table
-from manyfit.study.measures.columns import RATES, Column
+from manyfit.study.measures.columns import OVERALL, RATES, Column
 from manyfit.study.measures.labels import Labels
 from manyfit.study.measures.moments import Performance
 from manyfit.study.measures.results import ESTIMAND, CellResults, Findings
+from manyfit.study.measures.scores import SCORES
 
 _MOST_COMPARED = 24  # rows of the table that opens an overview
 # Estimators see the same data, so a difference in these is judged by its paired error.
@@ -58,9 +59,10 @@ class StudyTables:
                 every[column] += found.values()
         self.columns = [column for column, found in every.items() if found]
         self._every = every
-        # A study's only estimand is named once, in the title, and not over every column.
-        sole = findings.estimands[0] if len(findings.estimands) == 1 else ""
-        self._sole = sole if sum(column.term == sole for column in self.columns) > 1 else ""
+        # A table's only estimand is named once, in the title, and not over every column.
+        terms = [c.term for c in self.columns if c.measure not in OVERALL and c.term not in SCORES]
+        once = len(terms) > 1 and len({*terms}) == 1 and terms[0] in findings.estimands
+        self._sole = terms[0] if once else ""
         self._headings = {column: self._labels.lines(column, self._sole) for column in self.columns}
         self._decimals = {c: Decimals(c.measure, every[c], wording.digits) for c in self.columns}
 
@@ -129,7 +131,7 @@ class StudyTables:
                 rows.append([*levels, self._labels.name(name), *(entry.get(name) for entry in own)])
                 levels = [""] * len(levels)
         names = map(self._labels.name, [*([] if headed else self._factors), "estimator"])
-        header = [*names, *map(self._headings.get, columns)]
+        header: list[Any] = [*names, *(self._headings[column] for column in columns)]
         notes = list(self._footnotes(rows)) if last else []
         return Table(header, rows, self._title(), notes, breaks if headed else set(breaks))
 
@@ -209,7 +211,7 @@ class StudyTables:
                     wins = Number(f"{sum(ranked)} of {len(ranked)}") if ranked else None
                     typical = [self._typical(column, name, own) for column in self.columns]
                     rows.append([labels.name(name), *[wins] * any(marks), *typical])
-        header = [labels.name("estimator"), *[("best or", "tied in")] * any(marks)]
+        header: list[Any] = [labels.name("estimator"), *[("best or", "tied in")] * any(marks)]
         title = "Medians over the cells, and mean rates"
         title = title if first else self._title(title)
         legend = f"Best is judged by {labels.heading(lead)}."

@@ -50,8 +50,14 @@ def rejects(rule: WaldRule, estimate: Any, reach: Any, lower: Any, upper: Any, p
 
     ``reach`` is the standard error times the test's critical value.
     """
-    signed = {"two-sided": abs, "greater": np.positive, "less": np.negative}[rule.alternative]
-    rejected = 1 - at_most_zero(signed(estimate) - reach)
+    signed = (
+        abs(estimate)
+        if rule.sides == 2
+        else estimate
+        if rule.alternative == "greater"
+        else -estimate
+    )
+    rejected = 1 - at_most_zero(signed - reach)
     if lower is not None:
         beyond = {"two-sided": np.maximum(lower, -upper), "greater": lower, "less": -upper}
         rejected = _own_first(1 - at_most_zero(beyond[rule.alternative]), rejected)

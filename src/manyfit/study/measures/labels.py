@@ -24,7 +24,13 @@ _MEASURES = {
     "warning_rate": "warned",
     "time": "seconds a fit",
 }
-_SCORES = {"auc": "AUC", "brier": "Brier score", "test_squared_error": "test sq. error"}
+_SCORES = {
+    "auc": "AUC",
+    "brier": "Brier score",
+    "test_squared_error": "test sq. error",
+    "test_deviance": "test deviance",
+    "calibration_slope": "calibration slope",
+}
 
 
 class Labels:
@@ -62,8 +68,10 @@ class Labels:
 
     def heading(self, column: Column) -> str:
         above, below = self.lines(column)
-        whole = str(column) in self._given or not column.term or above == "residual"
-        return f"{above} {below}".strip() if whole else f"{above}, {below}"
+        phrase = (
+            str(column) in self._given or not column.term or column.measure in ("mean", "median")
+        )
+        return f"{above} {below}".strip() if phrase else f"{above}, {below}"
 
 
 def _halves(text: str) -> tuple[str, str]:

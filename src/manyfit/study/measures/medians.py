@@ -46,7 +46,8 @@ class RunningMedian:
     def __init__(self) -> None:
         self._count = self._below = self._waiting = 0
         self._low, self._high = -np.inf, np.inf
-        self._values, self._counts = np.empty(0), np.empty(0)
+        self._values: np.ndarray = np.empty(0)
+        self._counts: np.ndarray = np.empty(0)
         self._new: list[np.ndarray] = []
 
     def see(self, values: np.ndarray) -> None:

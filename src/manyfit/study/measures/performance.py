@@ -130,7 +130,7 @@ class Measures:
         return Performance(hits / scale, np.sqrt(hits * (1 - hits / count)) / scale, count)
 
     def _paired(self, estimator: str, measure: str, term: str, baseline: str) -> Performance | None:
-        formula, variable = _FORMULAS[measure]
+        formula, variable, *_ = _FORMULAS[measure]
         first, second = sorted([estimator, baseline])
         sides = ["first", "second"] if first == estimator else ["second", "first"]
         own, base, gap = (
@@ -140,4 +140,5 @@ class Measures:
         if own is None or base is None or gap is None:
             return None
         gap = gap if first == estimator else gap._replace(mean=-gap.mean)
-        return Performance(*formula(own, base, gap), int(gap.size))
+        value, mcse = formula(own, base, gap)
+        return Performance(value, mcse, int(gap.size))

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from manyfit.core.checks import check_choice
 from manyfit.study.define.cells import Cell
@@ -13,6 +13,8 @@ from manyfit.study.measures.performance import Measures
 from manyfit.study.measures.scores import SCORES
 from manyfit.study.measures.streaming import Chunks
 from manyfit.study.measures.summary import Summary
+
+T = TypeVar("T")
 
 ESTIMAND = "term"  # as a factor: none of a study's own can have this name
 _OF_COEFFICIENTS = (
@@ -43,7 +45,7 @@ class CellResults(NamedTuple):
     chunks: Chunks | None  # of its estimates, if they were kept
 
 
-def distinct(items: Iterable[str]) -> list[str]:
+def distinct(items: Iterable[T]) -> list[T]:
     return list(dict.fromkeys(items))
 
 

@@ -265,12 +265,14 @@ def _batch(each: list[Replicates], estimands: tuple[str, ...], rule: WaldRule) -
             return None
         return np.stack([aligned(e, values) for e, values in zip(each, arrays, strict=True)])
 
-    df = [aligned(e, np.atleast_2d(e.df), np.inf) for e in each]
-    df = np.stack(np.broadcast_arrays(*df))
+    own_df = [aligned(e, np.atleast_2d(e.df), np.inf) for e in each]
+    df = np.stack(np.broadcast_arrays(*own_df))
     critical = rule.critical(df)
     timed = [np.full(count, np.nan) if e.seconds is None else e.seconds for e in each]
     return _Batch(
-        *map(stacked, ("estimate", "se", "truth", "lower", "upper", "p_value")),
+        **{
+            name: stacked(name) for name in ("estimate", "se", "truth", "lower", "upper", "p_value")
+        },
         interval_critical=critical,
         test_critical=critical if rule.sides == 2 else rule.critical(df, 1),
         other=np.vstack([e.estimate[len(e.se) :] for e in each]),
