@@ -86,6 +86,18 @@ def test_missing_genotypes_fail_their_column_or_are_dropped_or_filled():
     check(scan, [sm.OLS(Y, x).fit() for x in designs(filled)])
 
 
+def test_a_column_keeps_its_estimate_if_its_gaps_let_a_covariate_separate():
+    columns = G.astype(float)
+    columns[0, (X[:, 2] == 1) & (CASE == 0)] = np.nan
+    columns[1] = np.where(np.arange(N) > 0, CASE, np.nan)
+    with pytest.warns(mf.FitWarning, match="2 NO_FINITE_MLE"):
+        scan = mf.scan(LOGISTIC, X, CASE, columns, missing="drop")
+    rest = X[:, 2] == 0
+    peer = sm.Logit(CASE[rest], designs(G)[0][rest][:, [0, 1, 3]]).fit(disp=0)
+    assert_allclose([scan.coef[0], scan.se[0]], [peer.params[-1], peer.bse[-1]], rtol=1e-7)
+    assert np.isnan(scan.coef[1])
+
+
 def test_any_estimator_can_scan_and_keeps_its_own_kind_of_test():
     columns = G.copy()
     columns[1] = (CASE == 1) & (np.cumsum(CASE) <= 2)

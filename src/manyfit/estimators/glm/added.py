@@ -18,6 +18,7 @@ from manyfit.solve.passes import DEFERRED, DOUBTFUL, Solver
 from manyfit.solve.workspace import Workspace
 
 _LONGEST_START = 3.0  # in the linear predictor: a rare column's first step can overshoot by far
+_LEAST_RUNAWAY = 0.01  # and on its way to infinity each of its steps moves some row by more
 
 
 class Effect(NamedTuple):
@@ -101,8 +102,10 @@ def add_to_likelihood(
         lambda: status,
     )
     status = jnp.where(unsettled, verdict, status)
-    if seen is not None:  # without some rows, the separation need not be this column's doing
-        status = jnp.where((status == Status.NO_FINITE_MLE) & ~seen.all(), DOUBTFUL, status)
+    if seen is not None:
+        # Without some rows the shared columns can separate, and leave this one an estimate.
+        bystander = jnp.abs(found.step[-1]) * largest < _LEAST_RUNAWAY
+        status = jnp.where((status == Status.NO_FINITE_MLE) & bystander, DOUBTFUL, status)
 
     variance = factor.inverse[-1, -1]
     if estimator.fixed_dispersion:
