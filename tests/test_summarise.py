@@ -82,16 +82,44 @@ def test_measures_are_those_of_morris_white_and_crowther(frame, df, z):
     np.testing.assert_allclose(paired[["value", "mcse"]], [[gain - 1, error]], 1e-10)
 
 
-@pytest.mark.parametrize("common", [False, True])
-def test_a_studys_own_estimates_give_its_own_figures(common):
-    study = mf.load_study(Path(__file__).parent / "stored_study_v1")
-    again = mf.summarise(study.estimates(), by="dispersion")
-    keys = ["dispersion", "estimator", "term", "measure"]
-    for table in (lambda r: r.summary(common=common), lambda r: r.compare("OLS", common=common)):
+def trial(rng, n):
+    return {"y": rng.normal(1, 2, n)}, {"mean": 1, "sd": 2}
+
+
+def percentile(frame):
+    y = frame["y"]
+    if y[0] > 3:
+        raise ValueError("too large")
+    own = {"lower": y.quantile(0.3), "upper": y.quantile(0.8), "p_value": (y < 0).mean() / 5}
+    return {"mean": mf.Estimate(y.median(), **own)}
+
+
+def moments(frame):
+    return {"mean": mf.Estimate(frame["y"].mean(), se=frame["y"].sem()), "sd": frame["y"].std()}
+
+
+@pytest.mark.parametrize("named", [False, True])
+def test_a_studys_own_estimates_give_its_own_figures(named):
+    if named:
+        estimators = {"percentile": percentile, "moments": moments}
+        study = mf.Study(trial, estimators, grid={"n": [9]}, replications=40, chunk=16).run()
+    else:
+        study = mf.load_study(Path(__file__).parent / "stored_study_v1")
+    factor, baseline = ("n", "moments") if named else ("dispersion", "OLS")
+    again, keys = (
+        mf.summarise(study.estimates(), by=factor),
+        [factor, "estimator", "term", "measure"],
+    )
+    for table in (
+        lambda r: r.summary(),
+        lambda r: r.summary(common=True),
+        lambda r: r.compare(baseline),
+    ):
         ours, theirs = (table(r).set_index(keys).sort_index() for r in (again, study))
         pd.testing.assert_frame_equal(ours, theirs, rtol=1e-10, atol=1e-14)
+    assert len(study.failures())
     pd.testing.assert_frame_equal(again.failures(), study.failures())
-    assert again.table(study._settings["table"]) == study.table()
+    assert again.table(["bias", "failure_rate"]) == study.table(["bias", "failure_rate"])
 
 
 def test_a_truth_can_differ_between_cells(frame):

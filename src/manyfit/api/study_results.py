@@ -351,10 +351,10 @@ class StudyResults:
             findings, chosen, common, self._wording(title, labels), layout, path
         )
 
-    def replay(self, replication: int, cell: Where = None) -> Replay:
+    def replay(self, replication: int, cell: Where = None, estimators: Names = None) -> Replay:
         """One replication's data and fits. ``cell`` is a position, or enough levels to tell."""
         found = select([each.labels for each in self.cells], cell, one=True)
-        return replay(self._setup(self.cells[found[0]]), replication)
+        return replay(self._setup(self.cells[found[0]]), replication, estimators)
 
     def __str__(self) -> str:
         return self.table().rstrip("\n")

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, NoReturn
 
-from manyfit.api.study_results import StudyResults, Where
+from manyfit.api.study_results import Names, StudyResults, Where
 from manyfit.core.checks import check_choice
 from manyfit.scenarios.base import check_range
 from manyfit.study.define.cells import Cell
@@ -15,7 +15,7 @@ Name = str | Literal[False] | None
 
 
 class _Summarised(StudyResults):
-    def replay(self, replication: int, cell: Where = None) -> NoReturn:
+    def replay(self, replication: int, cell: Where = None, estimators: Names = None) -> NoReturn:
         raise ValueError("These estimates were made elsewhere, so there is nothing to replay.")
 
 

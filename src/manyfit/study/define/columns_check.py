@@ -56,7 +56,7 @@ def check_terms(study: Definition, terms: Iterator[str]) -> None:
             )
             if column.open:
                 raise ValueError(f"Name the term too, as in {column.of('x1')}.")
-            if column.streamed and column[:2] not in [("median_squared_error", g) for g in GROUPS]:
+            if column.streamed and not column.tallied:
                 raise ValueError(
                     f"{column} needs every estimate. Use a measure such as bias or mse."
                 )

@@ -59,6 +59,11 @@ class Column(NamedTuple):
         """Whether it goes through the estimates themselves."""
         return self.measure in FROM_ESTIMATES or self.measure in ADDED
 
+    @property
+    def tallied(self) -> bool:
+        """Whether summaries give it closely, even though it is streamed."""
+        return self.measure == "median_squared_error" and self.term in GROUPS
+
     def of(self, estimand: str) -> "Column":
         return self._replace(term=estimand) if self.open else self
 

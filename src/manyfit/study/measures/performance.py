@@ -45,10 +45,7 @@ def needs_estimates(columns: Sequence[Column], summary: Summary) -> bool:
     measures = {ALIASES.get(column.measure, column.measure) for column in columns}
     if "mae" in measures and "absolute_error" not in summary.variables:  # 0.2.0 did not keep it
         return True
-    # A group's median squared error is also in the summary, and asking for it asks no more.
-    if any(c.measure == "median_squared_error" and c.term in GROUPS for c in columns):
-        columns = [column for column in columns if column.measure != "median_squared_error"]
-    return any(column.streamed for column in columns)
+    return any(column.streamed and not column.tallied for column in columns)
 
 
 class Measures:

@@ -6,7 +6,7 @@ from typing import NamedTuple, TypeVar
 
 from manyfit.core.checks import check_choice
 from manyfit.study.define.cells import Cell
-from manyfit.study.measures.columns import OVERALL, PAIRED, Column, parse_column, remedy
+from manyfit.study.measures.columns import GROUPS, OVERALL, PAIRED, Column, parse_column, remedy
 from manyfit.study.measures.intervals import WaldRule
 from manyfit.study.measures.moments import Performance
 from manyfit.study.measures.performance import Measures
@@ -62,8 +62,9 @@ class Findings:
         self.estimands = distinct([*(term for term in named if term in found), *found])
         terms = (term for summary, name in each for term in summary.terms[name])
         self.terms = distinct([*self.estimands, *terms])
-        # Whether every estimator gives the scenario's whole vector of coefficients.
-        self.coefficients = all(summary.has_groups(name) for summary, name in each)
+        # Whether every estimator, unless it only predicts, gives the whole vector of coefficients.
+        whole = {summary.has_groups(name) for summary, name in each if summary.estimands[name]}
+        self.coefficients = whole == {True}
 
     @property
     def missing(self) -> int:
@@ -87,10 +88,12 @@ class Findings:
     ) -> list[Column]:
         for term in terms or ():
             check_choice("term", term, self.terms)
+        # Of coefficients, only the groups have their median squared error in every summary.
+        usual = {"median_squared_error": GROUPS} if self.coefficients else {}
         return [
             Column(measure, term, baseline if measure in PAIRED else "")
             for measure in measures
-            for term in ([""] if measure in OVERALL else terms or self.terms)
+            for term in ([""] if measure in OVERALL else terms or usual.get(measure, self.terms))
         ]
 
     def usual_columns(self) -> list[Column]:
