@@ -55,6 +55,15 @@ def test_a_users_estimator_gets_each_data_sets_own_vector():
     np.testing.assert_allclose(fit.coef, np.linalg.lstsq(X, COUNTS.T)[0].T + shifts, rtol=1e-9)
 
 
+def test_a_family_checks_and_uses_one_power_at_a_time():
+    powers = [1.2, 1.5, 1.9]
+    fit = mf.fit(mf.IWLS("tweedie", power=mf.each(powers)), X, COUNTS)
+    for i, power in enumerate(powers):
+        family = sm.families.Tweedie(var_power=power)
+        expected = sm.GLM(COUNTS[i], X, family).fit(tol=1e-13, use_t=True)
+        np.testing.assert_allclose(fit.conf_int()[i], expected.conf_int(), atol=1e-6)
+
+
 def test_selecting_data_sets_selects_their_settings():
     estimator = negative_binomial(mf.each(THETAS))
     assert select(estimator, -1) == negative_binomial(30.0)

@@ -1,6 +1,8 @@
 """Small jobs of many lengths share a program, and get the results of one made for their own."""
 
 import warnings
+from contextlib import suppress
+from inspect import Parameter, signature
 
 import jax
 import jax.numpy as jnp
@@ -12,6 +14,7 @@ import manyfit as mf
 from manyfit.batch import padding
 from manyfit.benchmark.workload import workload
 from manyfit.core.data import Data
+from manyfit.core.padding import PADDABLE
 
 N = 21
 LABELS = np.arange(N) % 6
@@ -59,14 +62,30 @@ def test_padding_changes_no_estimate_and_no_status(estimator, family, options):
     assert_alike(*both_ways(lambda: numbers(mf.fit(estimator, x, y, **options))))
 
 
-def test_padding_changes_nothing_that_is_computed_later():
+def every_statistic(fitted, by_row):
+    """Of those that say that they can be padded, and take only the fit, without refitting."""
+    found = {"quantile": mf.inference.residuals(fitted, "quantile")} if by_row else {}
+    for statistic, has_rows in PADDABLE.items():
+        defaults = [each.default for each in signature(statistic).parameters.values()]
+        refits = statistic.__module__.endswith(("profile", "nested"))
+        if has_rows == by_row and defaults.count(Parameter.empty) == 1 and not refits:
+            with suppress(mf.inference.Unavailable):
+                found[statistic.__name__] = statistic(fitted)
+    return found
+
+
+@pytest.mark.parametrize("by_row", [False, True])
+def test_padding_changes_nothing_that_is_computed_later(by_row, monkeypatch):
     x, y = workload("poisson", 2, N, 3)
+    monkeypatch.setitem(PADDABLE, every_statistic, by_row)
 
     def compute():
         fit = mf.fit(mf.IWLS("poisson"), x, y, offset=LABELS / 9)
-        return fit.residuals("quantile", seed=3), fit.durbin_watson().p_value, fit.weights
+        return fit._compute(every_statistic, by_row=by_row, seed=3), fit.weights
 
-    assert_alike(*both_ways(compute))
+    padded, exact = both_ways(compute)
+    assert {"leverage" if by_row else "overview"} < padded[0].keys()
+    assert_alike(padded, exact)
 
 
 def test_new_lengths_and_weights_compile_nothing_and_agree_with_numpy():
