@@ -127,7 +127,7 @@ class Measures:
         return Performance(hits / scale, np.sqrt(hits * (1 - hits / count)) / scale, count)
 
     def _paired(self, estimator: str, measure: str, term: str, baseline: str) -> Performance | None:
-        formula, variable, *_ = _FORMULAS[measure]
+        formula, variable = _FORMULAS[measure][:2]
         first, second = sorted([estimator, baseline])
         sides = ["first", "second"] if first == estimator else ["second", "first"]
         own, base, gap = (
