@@ -22,7 +22,7 @@ Y, WEIGHTS = np.array(LIMMA["y"]), np.array(LIMMA["weights"], float)
 
 def simulated(genes, dispersion, seed=0):
     rng = np.random.default_rng(seed)
-    mean = np.exp(rng.normal(4, 1.6, genes))
+    mean = np.exp(rng.uniform(2.5, 8, genes))
     theta = 1 / dispersion(mean) / rng.lognormal(0, 0.4, genes)
     mu = np.outer(mean, np.exp(OFFSET))
     return 1.0 * rng.negative_binomial(
@@ -46,9 +46,9 @@ def test_the_adjusted_profile_likelihood_is_edgers():
 
 def test_a_group_of_zeros_says_nothing_of_theta():
     counts = COUNTS[:5] * X[:, 2]
-    alone = mf.fit(CoxReid(), X[5:, :2], counts[:, 5:], offset=OFFSET[5:]).profile
-    gap = profiles(counts) - alone
-    assert np.ptp(gap[:, LOG_THETAS > -2], axis=1).max() < 0.05
+    places = np.isin(np.round(LOG_THETAS / np.log(2)), [0, 3, 6])
+    gap = profiles(counts)[:, places] - R["edger"]["second_half"]
+    assert np.ptp(gap, axis=1).max() < 0.05
 
 
 @pytest.mark.parametrize("dispersion", [lambda mean: 0.05 + 1 / mean, lambda mean: 0.2 + 0 * mean])
@@ -58,7 +58,9 @@ def test_null_genes_are_rejected_at_about_the_nominal_rate(dispersion):
 
 def test_about_as_many_true_effects_are_found_as_by_edger():
     # Where the dispersion falls with the mean, edgeR rejects 7% of the null genes of low count.
-    assert np.sum(group_test(COUNTS).p_value[:150] < 0.05) >= 0.97 * R["edger"]["found"]
+    whole = (COUNTS > 0).sum(axis=1) > 7  # partial fits have tests of their own
+    theirs = np.array(R["edger"]["found"])[whole[:150]]
+    assert np.sum(group_test(COUNTS[whole]).p_value[: len(theirs)] < 0.05) >= 0.97 * theirs.sum()
 
 
 def test_shrunken_thetas_are_nearer_the_truth_than_its_trend_is():

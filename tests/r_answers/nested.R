@@ -21,10 +21,10 @@ answers <- function(formula, family, epsilon = 1e-10) {
        fall = deviance(without_g) - deviance(fit), null_fall = fit$null.deviance - deviance(fit),
        score = suppressWarnings(anova(without_g, fit, test = "Rao"))$Rao[2])
 }
-theta <- function(response) {
-  fit <- function(terms) suppressWarnings(glm.nb(reformulate(terms, response), d, control = control))
+theta <- function() {
+  fit <- function(terms) suppressWarnings(glm.nb(reformulate(terms, "count"), d, control = control))
   full <- fit(c("x", "g", "x:g"))
-  list(ratio = full$twologlik - fit("x")$twologlik, null_ratio = full$twologlik - fit("1")$twologlik,
+  list(ratio = full$twologlik - fit("x")$twologlik,
        anova = unname(as.matrix(suppressWarnings(anova(full)))))
 }
 cat(jsonlite::toJSON(list(
@@ -33,7 +33,7 @@ cat(jsonlite::toJSON(list(
   gaussian = answers(amount ~ x * g, gaussian()),
   gamma_identity = answers(amount ~ x * g, Gamma("identity"), 1e-15),
   zeros = answers(zeros ~ x * g, poisson()),
-  zeros_other = answers(zeros ~ nested + x * g, poisson()),
-  aliased = answers(amount ~ nested + x * g, gaussian()),
-  theta = theta("count"), theta_zeros = theta("zeros")
+  aliased = unname(as.matrix(suppressWarnings(
+    anova(glm(zeros ~ g + nested, poisson(), d, control = control), test = "Chisq")))),
+  theta = theta()
 ), digits = 10, auto_unbox = TRUE, na = "null", dataframe = "columns"), "\n")

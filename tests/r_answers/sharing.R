@@ -26,13 +26,14 @@ counts <- matrix(rnbinom(10 * genes, mu = mu, size = 1 / (0.1 + 1 / mean) / exp(
                  genes)
 dispersion <- estimateDisp(counts, x, offset = offset)$tagwise.dispersion
 found <- glmLRT(glmFit(counts, x, dispersion, offset = offset))$table$PValue < 0.05
-profile <- sapply(2^c(0, 3, 6), function(theta) {
-  adjustedProfileLik(1 / theta, counts[1:5, ], x, offset = offset)
+profile <- function(rows, columns) sapply(2^c(0, 3, 6), function(theta) {
+  adjustedProfileLik(1 / theta, counts[1:5, rows], x[rows, columns], offset = offset[rows])
 })
 
 p <- c(0.01, 0.04, NA, 0.03, 0.04, 0.5, 0.002, 1, 0)
 adjusted <- lapply(list(bh = "BH", by = "BY", holm = "holm", bonferroni = "bonferroni"),
                    function(method) p.adjust(p, method))
 cat(jsonlite::toJSON(list(x = x, limma = limma, p = p, adjusted = adjusted, edger = list(
-  counts = counts, offset = offset, found = sum(found[effect != 0]), profile = profile
+  counts = counts, offset = offset, found = found[effect != 0],
+  profile = profile(1:10, 1:3), second_half = profile(6:10, 1:2)
 )), digits = I(10), auto_unbox = TRUE, na = "null"), "\n")

@@ -19,6 +19,7 @@ from manyfit.core.status import Status
 from manyfit.core.text import printable
 from manyfit.estimators.contract import Estimator
 from manyfit.frames.causes import explain, explain_partial, too_few
+from manyfit.frames.changes import Predictors
 from manyfit.frames.expressions import caller_namespace
 from manyfit.frames.model import ModelFrame
 
@@ -85,7 +86,8 @@ def fit_frame(estimator: Estimator, frame: ModelFrame, options: dict[str, Any]) 
         fitted = fit_partially(estimator, data, with_cov=True, **options)
         cause = _cause(estimator, frame, y, fitted) if batch_size(data) is None else None
         rows = frame.rows.positions
-        labels = Labels(terms, response, frame.dropped, rows, frame.encoder, frame.formula, cause)
+        named = terms, response, frame.dropped, rows, frame.encoder, frame.formula, cause
+        labels = Labels(*named, predictors=Predictors(frame))
         result = Result(estimator, Snapshot(data), fitted, options, labels)
     if cause:
         message = f"The fit failed with {Status(int(result.status)).name}: {printable(cause)}."

@@ -6,8 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from manyfit import inference
-from manyfit.api.nested import Nested
-from manyfit.api.prediction import Predictions
+from manyfit.api.effects import Effects
 from manyfit.core.checks import check_choice, check_level
 from manyfit.core.habits import refusing_habits
 from manyfit.core.types import Floats
@@ -24,7 +23,7 @@ if TYPE_CHECKING:
     from manyfit.api.across.moderation import Moderated
 
 
-class Inference(Predictions, Nested):
+class Inference(Effects):
     """Wherever it appears, ``cov`` is "model", the estimator's own, "hc0" to "hc3", "cr1" or "cr2".
 
     The default is ``cov_type``, which is "model" unless the fit has clusters.

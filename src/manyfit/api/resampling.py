@@ -37,7 +37,7 @@ from manyfit.inference.resampling.schemes import (
     Resampling,
 )
 from manyfit.inference.wald import Test
-from manyfit.report.summary import tidy_frame
+from manyfit.report.coefficients import tidy_frame
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -51,6 +51,7 @@ def is_classical(estimator: Estimator) -> bool:
 def _without(fitted: Fitted, held: Array | None, model: Model) -> Fitted:
     """The fit to all the rows that lacks the columns ``held``, or that has only any intercept."""
     whole, estimator = fitted.whole, IWLS(model.family, model.link)
+    x: Any
     if held is None:
         x, idle = whole.design.ones[:, None], ~has_intercept(fitted)[None]
     else:

@@ -14,8 +14,6 @@ from manyfit.core.status import Status
 from manyfit.core.text import printable
 from manyfit.estimators.contract import Estimator, Kind
 from manyfit.estimators.glm.iwls import FamilyEstimator
-from manyfit.report.coefficients import coefficient_columns as coefficient_columns
-from manyfit.report.coefficients import tidy_frame as tidy_frame
 from manyfit.report.tables import Number, Table, figure
 
 MEASURE_NAMES = {
@@ -86,7 +84,10 @@ class Described(NamedTuple):
         if self.method == "profile" and (self.status == Status.OK).any():
             notes.append("Tests are by likelihood ratio, and intervals are from the profile.")
         for code in map(Status, np.unique(self.status[self.status != Status.OK])):
-            for partial, outcome in {False: "failed with", True: "answered in part, with"}.items():
+            for partial, outcome in {
+                False: "failed with",
+                True: "ended in a partial answer, with",
+            }.items():
                 if count := np.sum((self.status == code) & (self.partial == partial)):
                     which = f"{count:,} data set(s)" if self.status.ndim else "The fit"
                     notes.append(

@@ -158,7 +158,6 @@ def _unscaled_errors(fitted: Fitted) -> Array:
 @paddable
 @reducible
 def _unscaled_form(fitted: Fitted, matrix: Array, value: Array) -> Array:
-    fitted.dispersion, idle = jnp.ones_like(fitted.dispersion), fitted.work.idle
-    counted = matrix if idle is None else jnp.where(idle[None], 0, matrix)
-    statistic, df, _ = wald_statistic(fitted, counted, value)
+    fitted.dispersion = jnp.ones_like(fitted.dispersion)
+    statistic, df, _ = wald_statistic(fitted, fitted.without_idle(matrix), value)
     return fitted.checked(jnp.where(fitted.estimable(matrix).all(), statistic * df, jnp.nan))

@@ -1,6 +1,7 @@
 """The adjusted profile likelihood of the negative binomial's theta (Cox and Reid 1987)."""
 
 import math
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -45,7 +46,7 @@ class CoxReid(Estimator, abstract=True):
         level = log(rows.mean(sprinkled.y) / rows.mean(jnp.exp(rows.plus_offset(0 * rows.y))))
         retreat = work.regress(jnp.full_like(rows.y, level))
 
-        def refit(coef: Array, log_theta: Array) -> tuple[Array, tuple[Array, Array]]:
+        def refit(coef: Array, log_theta: Array) -> tuple[Array, Any]:
             problem, skip = with_theta(finite, log_theta), invalid != Status.OK
             found = minimise(problem, work.design, patient, coef, retreat=retreat, skip=skip)
             eta = work.design.predict(found.coef)
@@ -54,6 +55,7 @@ class CoxReid(Estimator, abstract=True):
             return found.coef, (height, found.status)
 
         start = work.regress(rows.minus_offset(log(rows.y + 0.1)))
-        coef, (heights, statuses) = lax.scan(refit, start, jnp.asarray(LOG_THETAS, start.dtype))
+        coef, found = lax.scan(refit, start, jnp.asarray(LOG_THETAS, start.dtype))
+        heights, statuses = found
         status = first(invalid, most_urgent(statuses))
         return Fit(coef, jnp.full_like(coef, jnp.nan), status=status, extra={"profile": heights})
