@@ -191,13 +191,17 @@ class StudyTables:
         for errors in range(count, min(count, 2) - 1, -1) if text else [count]:
             yield self._long(self.columns, format, errors, True)
 
+    def _opening(self) -> tuple[Table | None, bool]:
+        """The first column in every cell, if that is compact, and whether its errors fit too."""
+        for errors in (True, False) if len(self._blocks) <= _MOST_COMPARED else ():
+            if (table := self._wide(True, True, errors)).fits("text"):
+                return dataclasses.replace(table, notes=()), errors
+        return None, False
+
     def overview(self) -> str:
         """The first measure in every cell, if that is compact, and then each across the cells."""
         lead, labels = self.columns[0], self._labels
-        tables = (self._wide(True, True, error) for error in (True, False))
-        compact = tables if len(self._blocks) <= _MOST_COMPARED else ()
-        fitting = (dataclasses.replace(t, notes=()) for t in compact if t.fits("text"))
-        first = next(fitting, None)
+        first, errors = self._opening()
         marks = [self._marks(block, lead) for block in self._blocks]
         by_estimand: dict[str, list[int]] = {}
         for i, block in enumerate(self._blocks):
@@ -215,12 +219,8 @@ class StudyTables:
         title = "Medians over the cells, and mean rates"
         title = title if first else self._title(title)
         legend = f"Best is judged by {labels.heading(lead)}."
-        legend += " * marks the best in a cell, and ~ its statistical ties (5% level)." * bool(
-            first
-        )
-        errors = first is not None and any(
-            "(" in e.text for e in first.rows[0] if isinstance(e, Number)
-        )
+        if first:
+            legend += " * marks the best in a cell, and ~ its statistical ties (5% level)."
         notes = [legend] * any(marks) + list(self._footnotes([], errors))
         second = Table([*header, *self._headings.values()], rows, title, notes, breaks)
         return "\n".join(table.render() for table in (first, second) if table)

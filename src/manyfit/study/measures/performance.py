@@ -7,7 +7,7 @@ from operator import add
 import numpy as np
 
 from manyfit.study.measures import moments
-from manyfit.study.measures.columns import ALIASES, GROUPS, PAIRED, Column, parse_column
+from manyfit.study.measures.columns import ALIASES, GROUPS, Column, parse_column
 from manyfit.study.measures.intervals import WaldRule
 from manyfit.study.measures.medians import bucket_median
 from manyfit.study.measures.moments import Moment, Performance
@@ -33,6 +33,8 @@ _FORMULAS: dict[str, tuple[Callable[..., tuple[float, float]], *tuple[str, ...]]
     "width": (moments.mean, "width"),
     "rejection": (moments.share, "rejected"),
     "time": (moments.mean, "seconds"),
+}
+_PAIRED = {
     "precision_gain": (moments.precision_gain, "error"),
     "mse_difference": (moments.mse_difference, "squared_error"),
     "mse_ratio": (moments.mse_ratio, "squared_error"),
@@ -101,7 +103,7 @@ class Measures:
             return self._count(sum(message.times for message in summary.said(estimator, 0)), True)
         if measure in SCORES:
             measure, term = "mean", measure
-        if measure in PAIRED:
+        if measure in _PAIRED:
             return self._paired(estimator, measure, term, baseline)
         if term in GROUPS and summary.has_groups(estimator):
             if measure in BIASES:
@@ -127,7 +129,7 @@ class Measures:
         return Performance(hits / scale, np.sqrt(hits * (1 - hits / count)) / scale, count)
 
     def _paired(self, estimator: str, measure: str, term: str, baseline: str) -> Performance | None:
-        formula, variable = _FORMULAS[measure][:2]
+        formula, variable = _PAIRED[measure]
         first, second = sorted([estimator, baseline])
         sides = ["first", "second"] if first == estimator else ["second", "first"]
         own, base, gap = (
