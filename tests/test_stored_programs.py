@@ -12,6 +12,7 @@ from typer.testing import CliRunner
 
 import manyfit as mf
 from manyfit.batch.stored import keys, shelf
+from manyfit.batch.stored.shapes import shapes_of
 from manyfit.batch.workarounds.programs import PROGRAMS
 from manyfit.cli import app
 
@@ -131,3 +132,13 @@ def test_the_least_recently_used_go_first_and_the_command_clears_the_rest(monkey
     assert {path.stem for path in shelf.entries()} == {"a", "c"}
     assert CliRunner().invoke(app, ["cache"]).output.startswith("2 program")
     assert CliRunner().invoke(app, ["cache", "--clear"]).output.startswith("0 program")
+
+
+def test_shapes_are_traced_once_for_each_kind_of_argument(written):
+    kinds = [np.ones(3, np.float32), np.ones(3, np.float32), np.ones(4, np.int32)]
+    found = [shapes_of(jax.numpy.diff, kind) for kind in kinds]
+    assert [(each.shape, each.dtype) for each in found] == [
+        (np.diff(kind).shape, kind.dtype) for kind in kinds
+    ]
+    assert len(written) == 2
+    assert shapes_of(scaled_mean, Y).shape == (1,) and len(written) == 2  # a user's code may change

@@ -54,10 +54,6 @@ def map_parts(task: Task, rows: Any, **options: Any) -> list[Any]:
     return map_rows(_Packing(task), rows, in_parts=True, **options).unpack()
 
 
-def worker_count() -> int:
-    return current_backend().workers
-
-
 def code_in(task: Task, rows: Any) -> Code:
     """What the user's code in a task now computes, for rows like these."""
     if not holds_code(task):
