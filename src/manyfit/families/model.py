@@ -60,6 +60,11 @@ class Model(Value):
         """1 above the pole, and -1 below it."""
         return jnp.sign(eta - (self.pole or 0))
 
+    def infinite_sides(self, y: Array) -> Array:
+        """1 or -1 for a response that is the mean at that infinity of the predictor, or else 0."""
+        (low, high), linked = self.mean_range, self.link.link(y)
+        return jnp.where(((y == low) | (y == high)) & jnp.isinf(linked), jnp.sign(linked), 0)
+
     @property
     def convex(self) -> bool:
         name = self.link.name

@@ -113,14 +113,14 @@ class SparseDesign(ImplicitDesign):
             entry = _take(matrix, (x.value_columns[i], x.value_columns[j]))
             return so_far + 2 * x.values[i] * x.values[j] * entry
 
-        found = _predict(_squared(x, long_rows=False), jnp.diagonal(matrix))
+        found = _predict(_short_squares(x), jnp.diagonal(matrix))
         if x.long_rows is not None:
             found += _take(jnp.sum(dot(x.long_rows, matrix) * x.long_rows, axis=1), x.long_row_of)
         return _over(len(x.dense), add_dense, _over_pairs(len(x.values), add_pair, found))
 
     def spread(self, weights: Array, row: Array | int) -> tuple[Array, Array]:
         x, whole = self.matrix, total(weights)
-        mean, raw = _moment(x, weights) / whole, _moment(_squared(x), weights)
+        mean, raw = _moment(x, weights) / whole, _moment(_with_entries(x, jnp.square), weights)
         # A column that is mostly zeros cancels only if it is constant in the rows that count.
         centred = raw - whole * mean**2
         centred = jnp.where(centred < rounding(raw) * raw, 0, centred)
@@ -128,6 +128,13 @@ class SparseDesign(ImplicitDesign):
             return mean, centred
         dense = Design.of(x.dense.T).spread(weights, row)
         return mean.at[x.dense_columns].set(dense[0]), centred.at[x.dense_columns].set(dense[1])
+
+    def has_one_sided_column(self, sides: Array, used: Array) -> Array:
+        """Whether a coded column, or its negative, has each of its rows' side for its sign."""
+        x = self.matrix
+        along = _moment(_with_entries(x, jnp.sign), sides * used)
+        count = _moment(_with_entries(x, lambda values: jnp.abs(jnp.sign(values))), used)
+        return jnp.any((count > 0) & (jnp.abs(along) == count))
 
     def factor(self, weights: Array | None, penalty: Array | None = None) -> Factor:
         x, weights = self.matrix, self.ones if weights is None else weights
@@ -239,7 +246,7 @@ def _gram(x: SparseMatrix, weights: Array) -> Array:
         places = x.value_columns[i], x.value_columns[j]
         return _add(so_far, places, weights * x.values[i] * x.values[j])
 
-    gram = jnp.diag(_moment(_squared(x, long_rows=False), weights))
+    gram = jnp.diag(_moment(_short_squares(x), weights))
     if len(x.values) > 1:
         upper = _over_pairs(len(x.values), add, jnp.zeros_like(gram))
         gram += upper + upper.T
@@ -248,9 +255,13 @@ def _gram(x: SparseMatrix, weights: Array) -> Array:
     return gram + dot(x.long_rows.T * _by_long_row(x, weights)[None], x.long_rows)
 
 
-def _squared(x: SparseMatrix, long_rows: bool = True) -> SparseMatrix:
-    long = x.long_rows**2 if long_rows and x.long_rows is not None else None
-    return x.replace(values=x.values**2, long_rows=long)
+def _with_entries(x: SparseMatrix, change: Callable[[Array], Array]) -> SparseMatrix:
+    long_rows = None if x.long_rows is None else change(x.long_rows)
+    return x.replace(values=change(x.values), long_rows=long_rows)
+
+
+def _short_squares(x: SparseMatrix) -> SparseMatrix:
+    return x.replace(values=x.values**2, long_rows=None)
 
 
 def _by_long_row(x: SparseMatrix, values: Array) -> Array:

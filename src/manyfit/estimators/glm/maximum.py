@@ -25,6 +25,7 @@ from manyfit.solve.loop import Solution
 from manyfit.solve.newton import Newton
 from manyfit.solve.passes import deferred
 from manyfit.solve.problem import Problem
+from manyfit.solve.sparse import SparseDesign
 from manyfit.solve.workspace import Workspace
 
 
@@ -59,17 +60,22 @@ def maximum_likelihood(work: Workspace, model: Model) -> Maximum:
     if model.family.unknown:
         return _with_theta(work, model)
     if not model.linear:
-        return maximise(work, model)
+        return maximise(work, model, separated=_plainly_separated(work, model))
     likelihood, _, status = work.share(pilot, model)
     solution = Solution.at(work.share(least_squares).coef, iterations=1)
     return examine(work, likelihood, solution, status)
 
 
 def maximise(
-    work: Workspace, model: Model, problem_of: Callable[[Likelihood], Problem] = lambda same: same
+    work: Workspace,
+    model: Model,
+    problem_of: Callable[[Likelihood], Problem] = lambda same: same,
+    separated: Array | bool = False,
 ) -> Maximum:
     """Iterate to the maximum of the likelihood, or of the problem made from it."""
     status = work.share(pilot, model).status
+    if separated is not False:
+        status = first(status, when(separated, Status.NO_FINITE_MLE))
     likelihood, coef, retreat = start(work, model)
     problem, skip = problem_of(likelihood), status != Status.OK
     # With one maximum, no step on an old Hessian can lead to another.
@@ -78,6 +84,14 @@ def maximise(
     if not model.convex:
         solution = highest_maximum(work, likelihood, problem, solution)
     return examine(work, likelihood, solution, status)
+
+
+def _plainly_separated(work: Workspace, model: Model) -> Array | bool:
+    """A level of zeros would take the loop thirty iterations. Codes show it in one sweep."""
+    if not (isinstance(work.design, SparseDesign) and model.family.reaches_edge):
+        return False
+    sides, used = model.infinite_sides(work.rows.y), work.rows.mask(work.design.ones)
+    return work.design.has_one_sided_column(sides, used)
 
 
 def _with_theta(work: Workspace, model: Model) -> Maximum:
