@@ -14,6 +14,7 @@ from manyfit.core.limits import MOST_THREADS
 from manyfit.numerics import kernels
 from manyfit.numerics.kernels.gpu import Gpu
 from manyfit.numerics.kernels.plain import Plain
+from manyfit.numerics.kernels.sweeps import CAN_REPLAY
 
 
 class Backend(NamedTuple):
@@ -40,6 +41,10 @@ class Backend(NamedTuple):
 
     def on(self, devices: Sequence[Any]) -> "Backend":
         return self._replace(devices=tuple(devices))
+
+    @property
+    def has_lanes(self) -> bool:
+        return isinstance(self.kernels, GuardedCpu) and CAN_REPLAY
 
     @property
     def workers(self) -> int:

@@ -11,6 +11,7 @@ from jax import Array, lax
 from manyfit.batch.code.identity import unpinned
 from manyfit.batch.layout import Layout
 from manyfit.batch.transfer import tile_of
+from manyfit.batch.workarounds.lapack import GuardedLanes
 from manyfit.numerics import kernels
 from manyfit.solve.passes import Solver, most_urgent
 
@@ -36,6 +37,11 @@ def run_block(arguments: Sequence[Array], outline: Outline) -> tuple[Any, Array]
 
     The count of tiles is traced, so a short block wastes nothing.
     """
+    with kernels.using(GuardedLanes() if outline.layout.in_lanes else kernels.current()):
+        return _tiles(arguments, outline)
+
+
+def _tiles(arguments: Sequence[Array], outline: Outline) -> tuple[Any, Array]:
     count, layout = outline.task.num_leaves, outline.layout
     task, windows = jax.tree.unflatten(outline.task, arguments[:count]), arguments[count:-1]
     used, patient, *skips = arguments[-1]

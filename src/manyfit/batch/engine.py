@@ -19,6 +19,7 @@ from manyfit.batch.stored.programs import Program, program_for
 from manyfit.batch.threads import share_out
 from manyfit.batch.transfer import Numbers, Part, Source, Stager, first_device, indexer
 from manyfit.core.value import Value
+from manyfit.numerics.kernels.lanes import COMPILER_OPTIONS
 from manyfit.solve.passes import DEFERRED, DOUBTFUL, Solver
 
 # A careful pass over so few of the rows had better compile in half the time, and run slowly.
@@ -78,6 +79,7 @@ def map_rows(
     rows: Any,
     *,
     row_numbers: int,
+    columns: int | None = None,
     shared_design: bool = False,
     dtype: Any = np.float64,
     threads: int | None = None,
@@ -90,8 +92,9 @@ def map_rows(
 ) -> Any:
     """Apply ``task`` along the first axis of every array in the pytree ``rows``.
 
-    ``row_numbers`` is roughly how many numbers one row works on. Floating arrays are converted to
-    ``dtype`` block by block. ``select`` prunes each block's results before they are kept.
+    ``row_numbers`` is roughly how many numbers one row works on, and ``columns`` the width of its
+    design. Floating arrays are converted to ``dtype`` block by block.
+    ``select`` prunes each block's results before they are kept.
 
     A quick pass fits everything but the stragglers, a second finishes those packed together, and a
     careful pass in float64, compiled only if needed, takes what is left in doubt.
@@ -116,7 +119,8 @@ def map_rows(
             # Stragglers go through the first pass's program, whatever their number.
             usual = len(index) if careful else sized_for or count
             sizes = row_numbers * precision.itemsize, backend.platform, shared_design
-            layout = layout_for(*sizes, count=usual, devices=len(backend.devices), small=small)
+            width = columns if backend.has_lanes and not careful else None  # QR has none
+            layout = layout_for(*sizes, usual, len(backend.devices), small, width)
             patient = patient or len(index) <= layout.tile
             common = [Source.of(leaf, precision, on_cpu) for leaf in shared]
             sources = [Source.of(leaf, precision, on_cpu) for leaf in arrays]
@@ -174,7 +178,9 @@ def _program(
         *((source.window(outline.layout), source.dtype) for source in sources),
         ((2 + len(sources),), np.dtype(np.int64)),
     )
-    options: dict[str, Any] = {"xla_backend_optimization_level": 0} if brief else {}
+    options = dict(COMPILER_OPTIONS) if outline.layout.in_lanes else {}
+    if brief or jax.config.values["jax_disable_most_optimizations"]:
+        options["xla_backend_optimization_level"] = 0
     if not outline.layout.split_operations:
         options["xla_disable_hlo_passes"] = "cpu-parallel-task-assigner"
     return program_for(run_block, arguments, outline, device, options)

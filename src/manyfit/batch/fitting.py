@@ -117,6 +117,7 @@ def fit_batch(
             _FitTask(cast(common, np.float64), given.shared, with_weights),
             (given.rows, settings),
             row_numbers=numbers,
+            columns=None if isinstance(data.x, SparseMatrix) else p,
             shared_design=given.shares_design,
             code=code_of(one, data) if given.code is None else given.code,
             select=None if with_cov else lambda fit: fit.replace(cov=None),

@@ -9,6 +9,7 @@ import jax
 from manyfit.batch.backend import Backend, current_backend, is_in_use, using
 from manyfit.batch.backend import cores as cores
 from manyfit.batch.workarounds.forking import check_not_forked
+from manyfit.numerics.kernels.lanes import LANES
 from manyfit.numerics.kernels.plain import Plain
 
 _CPU_TILE_BYTES = 800_000  # a tile's working set should stay in a core's own cache
@@ -23,7 +24,9 @@ _SHARED_LEAST_PER_TILE, _SHARED_MOST_PER_TILE = 32, 128
 _SHARED_TILE_BYTES = 8_000_000  # but not so much that it outgrows the cache that cores share
 _LARGEST_TILE_BYTES = 2**29
 _WORTH_A_CALL_BYTES = 2_000_000
-_SMALL_MOST_PER_TILE, _SMALL_MOST_TILES = 16, 32  # so that a lone fit pays for few copies of itself
+_SMALL_MOST_PER_TILE, _SMALL_MOST_PER_BLOCK = 16, 512  # a lone fit pays for few copies of itself
+# Beyond these, lanes outgrow the cache, and a library's matrix products are the quicker.
+_LANES_MOST_ROW_BYTES, _LANES_MOST_COLUMNS = 140_000, 20
 _GPU_LEAST_TILE_BYTES = 2**19  # less takes a GPU no less time
 _GPU_TILE_RATIO = 4  # between the sizes on offer, each of which is a program
 _WORTH_A_GPU_BYTES = 2**24  # less is not spread over several
@@ -50,6 +53,7 @@ class Layout(NamedTuple):
     tile: int
     tiles: int
     split_operations: bool  # XLA may spread one operation over several cores
+    in_lanes: bool = False  # a tile's data sets lie along the last axis
 
     @property
     def block(self) -> int:
@@ -78,8 +82,12 @@ def layout_for(
     count: int | None = None,
     devices: int = 1,
     small: bool = False,
+    columns: int | None = None,
 ) -> Layout:
-    """For ``count`` rows, or any number, on so many devices. ``small`` is for small jobs only."""
+    """For ``count`` rows, or any number, on so many devices. ``small`` is for small jobs only.
+
+    ``columns`` is the width of the design, if the work may be done in lanes.
+    """
     most = max(1, _LARGEST_TILE_BYTES // row_bytes)
     if platform != "cpu":
         return Layout(_gpu_tile(power_of_two(most), row_bytes, count, devices), 1, True)
@@ -87,10 +95,14 @@ def layout_for(
     if shared_design:
         width = max(_SHARED_LEAST_PER_TILE, 2 * _CPU_TILE_BYTES // row_bytes)
         tile = power_of_two(min(width, _SHARED_MOST_PER_TILE, _SHARED_TILE_BYTES // row_bytes))
+    narrow = columns is not None and columns <= _LANES_MOST_COLUMNS
+    if in_lanes := narrow and row_bytes <= _LANES_MOST_ROW_BYTES:
+        tile = LANES
     tiles = max(_CPU_BLOCK_BYTES // (tile * row_bytes), min(_CPU_LEAST_TILES, most // tile), 2)
     if small:
-        tile, tiles = min(tile, _SMALL_MOST_PER_TILE), min(tiles, _SMALL_MOST_TILES)
-    return Layout(tile, min(tiles, _CPU_MOST_TILES), row_bytes > _CPU_SPLIT_BYTES)
+        tile = tile if in_lanes else min(tile, _SMALL_MOST_PER_TILE)
+        tiles = min(tiles, _SMALL_MOST_PER_BLOCK // max(tile, _SMALL_MOST_PER_TILE))
+    return Layout(tile, min(tiles, _CPU_MOST_TILES), row_bytes > _CPU_SPLIT_BYTES, in_lanes)
 
 
 def _gpu_tile(tile: int, row_bytes: int, count: int | None, devices: int) -> int:

@@ -86,6 +86,7 @@ def map_resamples(
     resamples = np.arange(numbers.start, numbers.stop, dtype=np.uint32)
     options: dict[str, Any] = {
         "row_numbers": estimator.workload(n, p) + p * p + copied,
+        "columns": p,
         "shared_design": shared_design,
         "threads": threads,
         "code": code_in(task(0), resamples),

@@ -16,7 +16,7 @@ from manyfit.core.clusters import cluster_workload
 from manyfit.core.data import Data, Fit
 from manyfit.core.each import attached, detached, select
 from manyfit.core.padding import PADDABLE
-from manyfit.core.sparse import numbers_in
+from manyfit.core.sparse import SparseMatrix, numbers_in
 from manyfit.core.value import cast, static
 from manyfit.estimators.contract import Estimator
 from manyfit.estimators.fitted import Fitted
@@ -85,6 +85,7 @@ def map_statistic(
             _StatisticTask(statistic, common, given.shared, arrays, words, settings),
             (np.arange(len(fit.coef), dtype=np.uint32), given.rows, fit, batched, own),
             row_numbers=numbers + more_numbers,
+            columns=None if isinstance(data.x, SparseMatrix) else p,
             shared_design=given.shares_design and not more_numbers,
             small=given.padded,
             **options | {"dtype": np.float64},

@@ -11,11 +11,10 @@ from jax.scipy.linalg import solve_triangular
 from manyfit.core.status import Status, when
 from manyfit.numerics import kernels, tolerances
 from manyfit.numerics.kernels.plain import Operand, symmetric
-from manyfit.numerics.sums import dot, total
+from manyfit.numerics.sums import diagonal_of, dot, total
 from manyfit.numerics.tolerances import rounding
 from manyfit.solve.passes import DOUBTFUL
 
-_MOST_SWEPT = 10  # beyond this many columns a library call per matrix is the quicker inverse
 _MOST_SHARED_PRODUCTS = 2**21  # beyond this they take longer to read than to form
 _MOST_SUMMED = 8  # beyond this a small matrix times a vector is quicker as a product
 
@@ -23,16 +22,16 @@ _MOST_SUMMED = 8  # beyond this a small matrix times a vector is quicker as a pr
 @jax.jit
 def invert(matrix: Array) -> tuple[Array, Array]:
     """The inverse of a symmetric matrix, and whether it is positive definite beyond rounding."""
-    p, diagonal, kernel = len(matrix), jnp.diagonal(matrix), kernels.current()
-    if p > _MOST_SWEPT:
+    p, squares, kernel = len(matrix), diagonal_of(matrix), kernels.current()
+    if p > kernel.most_swept:
         root = kernel.factorise(_inverse_root, matrix)
         inverse = dot(kernel.transposed(root), root)
     else:
-        inverse = -lax.fori_loop(0, p, _sweep, matrix, unroll=kernel.unrolls or p == 1)
+        inverse = kernel.inverse(matrix)
     # Rounding can leave a dependent column a tiny positive pivot, so a finite inverse proves
     # nothing. The product is the variance inflation factor, which is free of column units.
-    inflation = diagonal * jnp.diagonal(inverse)
-    return inverse, jnp.all((diagonal > 0) & (inflation < 1 / rounding(matrix)))
+    inflation = squares * diagonal_of(inverse)
+    return inverse, jnp.all((squares > 0) & (inflation < 1 / rounding(matrix)))
 
 
 def _inverse_root(matrix: Array) -> Array:
@@ -44,7 +43,7 @@ def _inverse_root(matrix: Array) -> Array:
 def _whitener(matrix: Array) -> Array:
     """The inverse of the Cholesky factor."""
     p, kernel = len(matrix), kernels.current()
-    if p > _MOST_SWEPT:
+    if p > kernel.most_swept:
         return kernel.factorise(_inverse_root, matrix)
 
     def eliminate(k: Array, both: Array) -> Array:
@@ -54,17 +53,6 @@ def _whitener(matrix: Array) -> Array:
 
     both = jnp.concatenate([matrix, jnp.eye(p, dtype=matrix.dtype)], axis=1)
     return lax.fori_loop(0, p, eliminate, both, unroll=kernel.unrolls or p == 1)[:, p:]
-
-
-def _sweep(k: Array, matrix: Array) -> Array:
-    """Eliminate column k. Under vmap this is one vector operation and no library call."""
-    on_pivot = jnp.arange(matrix.shape[0]) == k
-    row = matrix[k]
-    pivot = row[k]
-    row = jnp.where(on_pivot, -1, row)
-    kept = jnp.where(on_pivot[:, None] | on_pivot[None, :], 0, matrix)
-    # Dividing first keeps the product of two very large or small entries from overflowing.
-    return kept - row[:, None] * (row / jnp.where(pivot > 0, pivot, jnp.nan))[None, :]
 
 
 def keeps_products(n: int, p: int) -> bool:
@@ -89,7 +77,7 @@ class Design(Operand):
         if shared and not careful and keeps_products(*x.shape):
             row, column = np.tril_indices(x.shape[1])
             products = x.T[row] * x.T[column]
-        return Design(x, kernel.transposed(x), kernel.leading(x), shared, products, careful)
+        return Design(x, kernel.transposed(x), kernel.parts(x), shared, products, careful)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -103,6 +91,10 @@ class Design(Operand):
     def orthogonalised(self) -> Array:
         """The columns whose dependences a factor can see to rounding, and not just to its root."""
         return jnp.full(self.shape[1], self.careful)
+
+    @property
+    def ones(self) -> Array:
+        return kernels.current().ones(self)
 
     def predict(self, coef: Array) -> Array:
         return kernels.current().predict(self, coef)
@@ -135,13 +127,13 @@ class Design(Operand):
         if self.careful:
             rows = self.x if weights is None else self.x * jnp.sqrt(jnp.abs(weights))[:, None]
             if penalty is not None:
-                rows = jnp.concatenate([rows, jnp.diag(jnp.sqrt(jnp.abs(jnp.diagonal(penalty))))])
+                rows = jnp.concatenate([rows, jnp.diag(jnp.sqrt(jnp.abs(diagonal_of(penalty))))])
             # Any basis gives the same answers, so the choice of one needs no derivative.
             upper = jnp.linalg.qr(lax.stop_gradient(rows), mode="r")
             basis = Design.of(solve_triangular(upper, self.columns, trans="T").T)
             back = solve_triangular(upper, jnp.eye(len(upper), dtype=upper.dtype))
         gram = _penalised_gram(basis, back, weights, penalty)
-        diagonal = jnp.sum(upper**2, axis=0) if self.careful else jnp.diagonal(gram)
+        diagonal = jnp.sum(upper**2, axis=0) if self.careful else diagonal_of(gram)
         inverse, positive = invert(gram)
         return Factor(basis, back, inverse, positive, diagonal)
 
@@ -149,7 +141,7 @@ class Design(Operand):
         """The columns in a basis that makes X'WX the identity, and the log determinant of X'WX."""
         factor = self.factor(weights)
         root = _whitener(factor.gram(weights))
-        scales = jnp.diagonal(root) * (1 if factor.back is None else jnp.diagonal(factor.back))
+        scales = diagonal_of(root) * (1 if factor.back is None else diagonal_of(factor.back))
         return dot(root, factor.basis.columns), -2 * jnp.sum(jnp.log(jnp.abs(scales)))
 
 
@@ -222,7 +214,7 @@ class Factor(NamedTuple):
     @property
     def status(self) -> Array:
         """Whether results from this inverse can be reported."""
-        inflation = jnp.max(self.diagonal * jnp.diagonal(self.inverse))
+        inflation = jnp.max(self.diagonal * diagonal_of(self.inverse))
         if self.back is None:
             trusted = inflation < 1 / tolerances.WELL_CONDITIONED(inflation)
             return when(~(self.positive & trusted), DOUBTFUL)

@@ -13,7 +13,7 @@ class ImplicitDesign(Design):
     # None of a dense design's arrays is a field of this one.
     x: ClassVar[Array]  # type: ignore[misc]
     columns: ClassVar[Array]  # type: ignore[misc]
-    leading: ClassVar[None] = None  # type: ignore[misc]
+    parts: ClassVar[tuple[Array, ...]] = ()  # type: ignore[misc]
     products: ClassVar[None] = None  # type: ignore[misc]
     shared: ClassVar[bool] = False  # type: ignore[misc]
 

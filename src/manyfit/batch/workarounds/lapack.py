@@ -16,6 +16,7 @@ from jax.extend.core import Jaxpr, jaxprs_in_params
 
 from manyfit.numerics.kernels.cpu import Cpu
 from manyfit.numerics.kernels.gpu import Gpu
+from manyfit.numerics.kernels.lanes import Lanes
 from manyfit.numerics.kernels.plain import Plain
 
 _MOST_WORK = 200_000  # in a batch that jaxlib leaves whole
@@ -59,7 +60,8 @@ class LapackGuard:
 
     def vmap(self, function: Callable[[Any], Any], rows: Any, axis: str | None = None) -> Any:
         """In narrower groups if any code in the function, a user's too, needs them."""
-        batched = jax.jit(jax.vmap(function, axis_name=axis))  # so that it is traced only once
+        unguarded = partial(super().vmap, function, axis=axis)  # type: ignore[misc]
+        batched = jax.jit(unguarded)  # so that it is traced only once
         return _in_groups(batched, rows, _width(batched, rows))
 
     def factorise(self, function: Callable[[Array], Any], matrix: Array) -> Any:
@@ -67,6 +69,10 @@ class LapackGuard:
 
 
 class GuardedCpu(LapackGuard, Cpu):
+    pass
+
+
+class GuardedLanes(LapackGuard, Lanes):
     pass
 
 

@@ -15,7 +15,9 @@ _SQRT_HALF_BITS = 0x3FE6A09E667F3BCD
 _LOG_2_HIGH, _LOG_2_LOW = 0.6931471803691238, 1.9082149292705877e-10
 
 
-class Cpu(Plain):
+class Elementary(Plain):
+    """What suits a CPU however the data sets are laid out."""
+
     # A CPU never rounds factors, and asking for more stops newer XLA from vectorising the sum.
     precision = lax.Precision.DEFAULT
 
@@ -32,6 +34,10 @@ class Cpu(Plain):
         """XLA copies cheap arithmetic into every consumer, barrier or no, but never a division."""
         return values / (0 * values + 1)
 
+
+class Cpu(Elementary):
+    """With each data set's rows together, for the products of a library."""
+
     def total(self, values: Array) -> Array:
         """XLA's product is far steadier than its reduction."""
         return self.dot(values, jnp.ones(values.shape[-1], values.dtype))
@@ -40,10 +46,14 @@ class Cpu(Plain):
         """A real copy. XLA would fold a plain transpose into a product, and slow it down."""
         return lax.optimization_barrier(matrix.T)
 
-    def leading(self, x: Array) -> Array | None:
+    def parts(self, x: Array) -> tuple[Array, ...]:
         """About half the columns of a wide X, in a whole number of vectors."""
         p = x.shape[1]
-        return x[:, : p // 8 * 4 + 4] if p >= _LEAST_HALVED else None
+        return (x[:, : p // 8 * 4 + 4],) if p >= _LEAST_HALVED else ()
+
+    def ones(self, design: Operand) -> Array:
+        """Ones that vmap sees as belonging to X, or it would rearrange X to share it."""
+        return 0 * design.columns[0] + 1
 
     def predict(self, design: Operand, coef: Array) -> Array:
         if len(coef) > _MOST_BY_COLUMN:
@@ -56,20 +66,21 @@ class Cpu(Plain):
         return lax.dot_general(values, design.columns, (((0,), (1,)), ((), ())))
 
     def gram(self, design: Operand, weights: Array | None) -> Array:
-        if weights is None and design.leading is None:
+        if weights is None and not design.parts:
             return super().gram(design, None)
         # A weighted copy of a shared X for each of a wide tile would flood the cache.
         weighted = sequential_vmap(self._weighted_gram) if design.shared else self._weighted_gram
-        weights = design.ones if weights is None else weights
-        return weighted(design.x, design.columns, design.leading, weights)
+        weights = self.ones(design) if weights is None else weights
+        return weighted(design.x, design.columns, design.parts, weights)
 
     def _weighted_gram(
-        self, x: Array, columns: Array, leading: Array | None, weights: Array
+        self, x: Array, columns: Array, parts: tuple[Array, ...], weights: Array
     ) -> Array:
         weights = self.computed_once(weights)[None, :]
-        if leading is None:
+        if not parts:
             return self.dot(columns * weights, x)
         # Symmetry supplies a quarter of the product.
+        (leading,) = parts
         half = leading.shape[1]
         top, rest = (
             self.dot(columns[:half] * weights, leading),

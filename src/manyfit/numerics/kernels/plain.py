@@ -17,13 +17,8 @@ class Operand(Value):
 
     x: Array
     columns: Array  # x.T, kept beside it: each product has a layout in which it is quickest
-    leading: Array | None  # the first columns of a wide X
+    parts: tuple[Array, ...]  # any pieces of X that the kernels keep apart
     shared: bool  # by the data sets of a tile
-
-    @property
-    def ones(self) -> Array:
-        """Ones that vmap sees as belonging to X, or it would rearrange X to share it."""
-        return 0 * self.columns[0] + 1
 
 
 def symmetric(lower: Array, p: int) -> Array:
@@ -43,6 +38,7 @@ def polynomial(x: Array, coefficients: list[float]) -> Array:
 @dataclass(frozen=True)
 class Plain:
     precision = lax.Precision.HIGHEST  # or a GPU would round float32 factors to ten bits
+    most_swept = 10  # beyond this many columns a library call per matrix is the quicker inverse
     unrolls = False  # whether a short loop had better be written out
 
     def exp(self, x: Array) -> Array:
@@ -66,8 +62,11 @@ class Plain:
     def transposed(self, matrix: Array) -> Array:
         return matrix.T
 
-    def leading(self, x: Array) -> Array | None:
-        return None
+    def parts(self, x: Array) -> tuple[Array, ...]:
+        return ()
+
+    def ones(self, design: Operand) -> Array:
+        return jnp.ones(len(design.x), design.x.dtype)
 
     def predict(self, design: Operand, coef: Array) -> Array:
         return self.dot(design.x, coef)
@@ -78,6 +77,21 @@ class Plain:
     def gram(self, design: Operand, weights: Array | None) -> Array:
         weighted = design.columns if weights is None else design.columns * weights[None, :]
         return self.dot(weighted, design.x)
+
+    def inverse(self, matrix: Array) -> Array:
+        """Of a small symmetric matrix, by the sweep operator. It is NaN unless that is definite."""
+
+        def sweep(k: Array, matrix: Array) -> Array:
+            # Masks of ones and zeros vectorise, where an index or a choice would not.
+            on = (jnp.arange(len(matrix)) == k).astype(matrix.dtype)
+            row, off = jnp.sum(on[:, None] * matrix, axis=0), 1 - on
+            pivot, row = jnp.sum(on * row), off * row - on
+            # Dividing first keeps the product of two very large or small entries from overflowing.
+            ratios = row / jnp.where(pivot > 0, pivot, jnp.nan)
+            return off[:, None] * off[None, :] * matrix - row[:, None] * ratios[None, :]
+
+        p = len(matrix)
+        return -lax.fori_loop(0, p, sweep, matrix, unroll=self.unrolls or p == 1)
 
     def vmap(self, function: Callable[[Any], Any], rows: Any, axis: str | None = None) -> Any:
         """``function`` of each row, where it may factorise matrices."""

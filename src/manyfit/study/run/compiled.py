@@ -123,6 +123,7 @@ class Fitter:
         options = {
             "code": self._setup.tracer.code(task) if code is None else code,
             "row_numbers": self._setup.row_numbers,
+            "columns": self._setup.cell.p,
             "shared_design": batch.source.shares_design,
             "threads": self._threads,
             "sized_for": min(self._setup.cell.chunk, self._setup.cell.replications),
