@@ -121,8 +121,8 @@ class _Adapter(BaseEstimator):
             status = Status(int(np.extract(failed, result.status)[0]))
             raise ValueError(f"The fit failed with {status.name}: {status.explanation}.")
         if np.any(result.partial) or self._repeated:
-            unknown = np.isnan(np.atleast_2d(result.coef)).any(axis=0)
-            shown = [repr(term) for term, lost in zip(terms, unknown, strict=True) if lost]
+            unknown = np.flatnonzero(np.isnan(np.atleast_2d(result.coef)).any(axis=0))
+            shown = [repr(terms[j]) for j in unknown]
             listed = ", ".join(shown[:5]) + (f" and {len(shown) - 5:,} more" * (len(shown) > 5))
             warn(
                 f"The data do not determine the coefficients of {listed}, so coef_ is the least of "

@@ -12,7 +12,6 @@ from manyfit.batch.partial import estimability
 from manyfit.core.each import select
 from manyfit.core.estimability import Estimability
 from manyfit.estimators.clustered import CLUSTERED
-from manyfit.estimators.equations import Covariance
 from manyfit.families.links import Link
 from manyfit.inference.covariance import named
 from manyfit.inference.prediction import MeanFunction, check_predicts
@@ -83,7 +82,7 @@ class Predictions(Estimates, Predicting):
             return None
         df = _on_host(self._fit.df_resid)
         known = select(self.estimator, 0).fixed_dispersion
-        return Errors(Covariance(matrices), np.full_like(df, np.inf) if known else df)
+        return Errors(matrices, None, np.full_like(df, np.inf) if known else df)
 
     def _computed_errors(self, cov: str) -> Errors:
         errors = _on_host(self._compute(errors_of, cov=cov))

@@ -5,7 +5,7 @@ axes at the end, for data sets and for rows.
 """
 
 from collections.abc import Callable, Iterator
-from functools import cached_property, partial
+from functools import cached_property, partial, reduce
 from itertools import count
 from typing import Any, NamedTuple
 
@@ -36,17 +36,26 @@ _FUNCTIONS: dict[str, Any] = {name: getattr(np, name) for name in _ALIKE} | {
 def _with_numpy(equation: Any) -> Callable[..., Any] | None:
     """NumPy's function for one step, if it has one."""
     name, made = equation.primitive.name, equation.outvars[0].aval
+    first = equation.invars[0].aval if equation.invars else made
     match name:
         case "div" if made.dtype.kind == "f":
             return np.divide
         case "integer_pow":
             return lambda x: x ** equation.params["y"]
-        case "select_n" if equation.invars[0].aval.dtype == bool:
+        case "select_n" if first.dtype == bool:
             return lambda which, no, yes: np.where(which, yes, no)
         case "convert_element_type":
             return partial(np.asarray, dtype=made.dtype)
         case "broadcast_in_dim" if made.size == 1:
             return lambda x: np.reshape(x, made.shape + (np.shape(x)[-2:] or (1, 1)))
+        case "bitcast_convert_type" if made.dtype.itemsize == first.dtype.itemsize:
+            return lambda x: x.view(made.dtype)
+        case "clamp":
+            return lambda low, x, high: np.clip(x, low, high)
+        case "one_minus_square":
+            return lambda x: (1 - x) * (1 + x)
+        case "polynomial":
+            return lambda x, *terms: reduce(lambda total, term: total * x + term, terms[::-1])
         case "logistic":
             return lambda x: 1 / (1 + np.exp(-x))
         case "erf" | "erfc":

@@ -13,6 +13,7 @@ from manyfit.frames.sources import Source
 from manyfit.frames.stored_values import Unstorable, from_json, to_json
 from manyfit.frames.variables import Variable
 
+_LEARNT = ("fields", "levels", "contrasts", "spans_intercept")  # of a variable
 _SEES_CATEGORIES = re.compile(r"\.(cat|dtype|values|array)\b")
 
 
@@ -76,10 +77,7 @@ def _variable_to_json(variable: Variable, leave_out: Callable[[str, Any], None])
             "constants": constants,
             "supplied": supplied,
             "learnt": [to_json(variable.state.get(step, {})) for step in _learners(expression)],
-            "fields": to_json(variable.fields),
-            "levels": to_json(variable.levels),
-            "contrasts": to_json(variable.contrasts),
-            "spans_intercept": variable.spans_intercept,
+            **{name: to_json(getattr(variable, name)) for name in _LEARNT},
         }
     except Unstorable as error:
         raise ValueError(
@@ -100,6 +98,5 @@ def _variable_from_json(stored: dict[str, Any], supplied: Callable[[str], Any]) 
     return Variable(
         expression,
         dict(zip(_learners(expression), from_json(stored["learnt"]), strict=True)),
-        *(from_json(stored[name]) for name in ("fields", "levels", "contrasts")),
-        spans_intercept=stored["spans_intercept"],
+        **{name: from_json(stored[name]) for name in _LEARNT},
     )

@@ -9,7 +9,6 @@ import numpy as np
 from manyfit.batch.layout import engine_settings
 from manyfit.estimators.clustered import clustered
 from manyfit.estimators.cr2 import ContrastMoments
-from manyfit.estimators.equations import Covariance
 from manyfit.estimators.fitted import Fitted, reducible
 from manyfit.inference.covariance import degrees_of_freedom, factored
 from manyfit.numerics import tolerances
@@ -90,24 +89,25 @@ class ByCluster(NamedTuple):
 class Errors(NamedTuple):
     """A covariance of the coefficients, with a row per data set in each of its arrays."""
 
-    covariance: Covariance
+    inner: Any
+    back: Any  # a basis, as in ``Covariance``, or None
     df: Any  # a number, or with CR2 the means to find each row's own
 
     @property
     def matrices(self) -> np.ndarray:
-        inner, back = self.covariance
+        inner, back, _ = self
         return inner if back is None else back @ inner @ back.mT
 
     def simplified(self) -> "Errors":
         """Without the basis, unless it is needed."""
         with np.errstate(all="ignore"):
             matrices = self.matrices
-        plain = self._replace(covariance=Covariance(matrices))
+        plain = Errors(matrices, None, self.df)
         return plain if is_well_conditioned(matrices) else self
 
     def of(self, sets: slice, x: Any) -> tuple[np.ndarray, np.ndarray]:
         """The standard errors, and their degrees of freedom."""
-        inner, back = self.covariance
+        inner, back, _ = self
         by_row = not isinstance(self.df, np.ndarray)
         if not isinstance(x, np.ndarray) and (back is not None or by_row):
             x = x.toarray()
@@ -133,11 +133,11 @@ def errors_of(fitted: Fitted, cov: str) -> Errors:
         back = jnp.where(fitted.fit.partial.idle[:, None], 0, back)
     if cov != "cr2":
         df = jnp.asarray(degrees_of_freedom(fitted, cov, coef[None]), coef.dtype).reshape(())
-        return Errors(Covariance(inner, back), df)
+        return Errors(inner, back, df)
     moments: Any = clustered(fitted, cov).moments
     moments = moments._replace(root=dot(back, moments.root))
     few = len(coef) <= MOST_QUARTIC
-    return Errors(Covariance(inner, back), Satterthwaite.of(moments) if few else ByCluster(moments))
+    return Errors(inner, back, Satterthwaite.of(moments) if few else ByCluster(moments))
 
 
 def is_well_conditioned(matrices: np.ndarray) -> bool:

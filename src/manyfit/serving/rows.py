@@ -34,7 +34,7 @@ class Inputs(NamedTuple):
     """What a model takes."""
 
     p: int
-    count: int | None  # of data sets, in a batch
+    data_sets: int | None  # their number, in a batch
     has_offset: bool
     columns: tuple[str, ...] | None  # of X, if it was a frame
     encode: Callable[..., tuple[Any, Any]] | None  # a formula's
@@ -71,7 +71,7 @@ class Inputs(NamedTuple):
         return offset
 
     def check_shape(self, name: str, array: Any, shape: tuple[int, ...]) -> None:
-        allowed = [shape] if self.count is None else [shape, (self.count, *shape)]
+        allowed = [shape] if self.data_sets is None else [shape, (self.data_sets, *shape)]
         if array.shape not in allowed:
             shapes = " or ".join(map(str, allowed))
             raise ValueError(f"{name} must have shape {shapes}, not {array.shape}.")

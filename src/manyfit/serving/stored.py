@@ -11,7 +11,6 @@ from manyfit.core.estimability import Estimability
 from manyfit.core.names import snake_case
 from manyfit.estimators.catalogue import method_class
 from manyfit.estimators.contract import Estimator
-from manyfit.estimators.equations import Covariance
 from manyfit.families.consistency import interior
 from manyfit.families.links import LINKS, Link
 from manyfit.inference.prediction import MeanFunction
@@ -116,7 +115,7 @@ def rules_from_json(stored: list[dict[str, Any]]) -> dict[int, Estimability]:
 
 
 def errors_to_json(errors: Errors) -> dict[str, Any]:
-    (inner, back), df = errors
+    inner, back, df = errors
     if isinstance(df, ByCluster):
         raise Unavailable(
             f"CR2's degrees of freedom can be saved for up to {MOST_QUARTIC} coefficients. "
@@ -141,13 +140,13 @@ def errors_from_json(stored: dict[str, Any], count: int, p: int) -> Errors:
     rows, columns = np.tril_indices(p)
     inner, df, pairs = np.empty((count, p, p)), stored["df"], len(rows)
     inner[:, rows, columns] = inner[:, columns, rows] = array(stored["lower_triangle"], pairs)
-    covariance = Covariance(inner, stored["basis"] and array(stored["basis"], p, p))
+    back = stored["basis"] and array(stored["basis"], p, p)
     if not isinstance(df, dict):
-        return Errors(covariance, array(df))
+        return Errors(inner, back, array(df))
     variance = np.zeros((count, pairs, pairs))
     variance[:, _in_order(p)] = array(df["variance"], -1)
     quadratic = array(df["mean"], pairs), array(df["truth"], pairs)
-    return Errors(covariance, Satterthwaite(array(df["root"], p, p), *quadratic, variance))
+    return Errors(inner, back, Satterthwaite(array(df["root"], p, p), *quadratic, variance))
 
 
 def _in_order(p: int) -> np.ndarray:
@@ -163,5 +162,5 @@ def _by_monomial(variance: np.ndarray, p: int) -> np.ndarray:
     pair[s, t] = np.arange(len(s))
     a, b, c, d = np.sort(np.broadcast_arrays(s[:, None], t[:, None], s, t), axis=0)
     folded = np.zeros_like(variance)
-    np.add.at(folded, (slice(None), pair[a, b], pair[c, d]), variance)
+    np.add.at(folded.T, (pair[c, d].T, pair[a, b].T), variance.T)
     return folded[:, _in_order(p)]
