@@ -107,7 +107,7 @@ def test_clustered_intervals_have_each_rows_own_degrees_of_freedom(monkeypatch):
 def test_a_frame_keeps_its_names_and_new_rows_are_matched_by_them():
     frame = pd.DataFrame(X, columns=["one", "age", "dose (mg)"])
     fit = mf.fit(GAMMA, frame, pd.Series(Y[0], name="cost"))
-    assert fit.tidy()["term"].tolist() == list(frame.columns) and "cost" in str(fit.summary())
+    assert fit.tidy()["term"].tolist() == list(frame.columns) and fit.labels.response == "cost"
     assert mf.fit(GAMMA, pd.DataFrame(X), Y[0]).labels.terms == ("x0", "x1", "x2")
     shuffled, expected = frame.iloc[:2, ::-1].assign(id="text"), theirs(Y[0], X[:2])[0]
     for new in (shuffled, shuffled.to_dict("list"), shuffled.to_dict("records"), X[:2]):

@@ -177,6 +177,7 @@ def test_what_cannot_be_served_is_not_saved(path):
         (lambda text: text[: len(text) // 2], "cut short"),
         (lambda text: text.replace('"coef": [[', '"coef": [[1'), "checksum"),
         (lambda text: text.replace('"se"', '"sf"'), "checksum"),
+        (lambda text: text.replace("manyfit model", "model"), "checksum"),
         (lambda _: "", "is empty"),
         (lambda _: "[" * 100_000, "not a model"),
         (lambda _: '{"coef": [1]}', "not a model"),

@@ -76,7 +76,8 @@ def read(path: str | os.PathLike[str]) -> dict[str, Any]:
         if FORMAT.encode() in text[:200]:
             raise damaged(path, f"it is cut short, or is no longer JSON ({error})") from None
         content = None
-    if not isinstance(content, dict) or content.get("format") != FORMAT:
+    content = content if isinstance(content, dict) else {}
+    if content.get("format") != FORMAT and not content.keys() >= {"manyfit", "coef"}:
         what = "is not a model that fit.save wrote" if text else "is empty"
         raise ValueError(f"{name} {what}.")
     version = content.get("version")

@@ -55,10 +55,11 @@ class Inputs(NamedTuple):
         elif self.columns is not None:
             new = _by_name(new, self.columns)
         x = as_design("new", new)
-        x = x.reshape(1, -1) if x.ndim == 1 else x
+        if x.ndim == 1:
+            x = x.reshape((1, -1) if len(x) else (0, self.p))
         rows = x.shape[-2] if x.ndim else 1
         self.check_shape("new", x, (rows, self.p))
-        if offset is None and self.has_offset:
+        if offset is None and self.has_offset and rows:
             raise ValueError("The fit has an offset, so give offset for the new rows too.")
         return Rows(x, self.offset(offset, rows))
 
