@@ -89,6 +89,7 @@ def map_rows(
     code: Code | None = None,
     sized_for: int | None = None,
     small: bool = False,
+    one_tile: bool = False,
 ) -> Any:
     """Apply ``task`` along the first axis of every array in the pytree ``rows``.
 
@@ -102,6 +103,7 @@ def map_rows(
 
     A GPU's tile suits the number of rows, or ``sized_for`` if this batch is one of a series.
     ``small`` says that the program serves only small jobs, for which a CPU has shorter blocks.
+    With ``one_tile`` a block has room for no more, which matters where a row's results are large.
     """
     backend = current_backend()
     with engine_settings(backend):
@@ -124,6 +126,7 @@ def map_rows(
             patient = patient or len(index) <= layout.tile
             common = [Source.of(leaf, precision, on_cpu) for leaf in shared]
             sources = [Source.of(leaf, precision, on_cpu) for leaf in arrays]
+            layout = layout._replace(tiles=1) if one_tile else layout
             row_shapes = tuple(source.shape[1:] for source in sources)
             outline = Outline(structure, row_structure, row_shapes, layout, careful, shared_design)
             brief = quick is not None and len(index) <= _RARE_DOUBTS * count

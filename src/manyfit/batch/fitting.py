@@ -122,6 +122,7 @@ def fit_batch(
             code=code_of(one, data) if given.code is None else given.code,
             select=None if with_cov else lambda fit: fit.replace(cov=None),
             small=given.padded,
+            one_tile=isinstance(data.x, SparseMatrix),
             **options,
         )
 

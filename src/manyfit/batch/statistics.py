@@ -88,6 +88,7 @@ def map_statistic(
             columns=None if isinstance(data.x, SparseMatrix) else p,
             shared_design=given.shares_design and not more_numbers,
             small=given.padded,
+            one_tile=isinstance(data.x, SparseMatrix),
             **options | {"dtype": np.float64},
         )
         return jax.tree.map(lambda a: a[..., :n], values) if given.padded and by_row else values
