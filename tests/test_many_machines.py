@@ -24,7 +24,12 @@ def study(tmp_path_factory):
 def client(monkeypatch):
     distributed = pytest.importorskip("distributed")
     monkeypatch.setattr(cluster, "_SECONDS_BEFORE_RETRY", 0)
-    options = {"processes": False, "protocol": "tcp", "dashboard_address": None, "silence_logs": 50}
+    options = {
+        "processes": False,
+        "protocol": "tcp",
+        "dashboard_address": "127.0.0.1:0",
+        "silence_logs": 50,
+    }
     with (
         distributed.LocalCluster(n_workers=1, host="127.0.0.1", **options) as own,
         distributed.Client(own) as client,

@@ -9,6 +9,7 @@ import manyfit as mf
 from manyfit import scenarios as s
 from manyfit.core.value import cast
 from manyfit.estimators.settings import construct
+from manyfit.study.define.binding import Binder
 
 N = 40_000
 
@@ -148,3 +149,9 @@ def test_values_go_missing_at_their_rate_and_by_their_model():
 def test_a_mistake_is_named(settings, message):
     with pytest.raises(ValueError, match=message):
         mf.Study({"n": 40, "coef": [1, 2]} | settings, {"OLS": {}}).run()
+
+
+def test_a_factor_may_share_its_name_with_the_part_that_it_fills_in():
+    scenario = {"coef": [1], "clusters": {"count": "$clusters", "size": 2, "sd": 1}}
+    setups = Binder(mf.Study(scenario, {"OLS": {}}, grid={"clusters": [3, 5]})).setups()
+    assert [setup.cell.n for setup in setups] == [6, 10]

@@ -228,7 +228,8 @@ class StudyResults:
                     columns = {self._apart(column): values for column, values in columns.items()}
                     frame = pd.DataFrame(levels | {"estimator": name} | columns)
                     frames.append(frame if asked is None else frame[frame["term"].isin(asked)])
-        return pd.concat(frames, ignore_index=True).assign(**findings.unfinished)
+        # A chunk with no message has a column of another type than one that has some.
+        return pd.concat(frames, ignore_index=True).infer_objects().assign(**findings.unfinished)
 
     @cached_property
     def _own_table(self) -> tuple[list[Column], list[str]]:

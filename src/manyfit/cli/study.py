@@ -63,6 +63,8 @@ def run(
 
     check_choice("format", format, FORMATS)
     chosen = _study(study, reps, seed)
+    if "time" in (measure or ()):
+        chosen = chosen.replace(timing=True)
     if measure:
         Binder(chosen.replace(table=measure)).setups()  # a misspelling should not cost a run
     if out is None and sys.stdout is None:
@@ -72,7 +74,8 @@ def run(
         with chosen._running(options, progress=True) as results:
             chosen._warn_of_shortfall(results)
             if shard is None:
-                print(results.table(measure, format, common=common), end="", flush=True)
+                table = stored_results.after_run(results, study, out, measure, format, common)
+                print(table, end="", flush=True)
             else:
                 number = shard.partition("/")[0]
                 print(printable(f"Shard {number} is done. When all are, see: manyfit table {out}"))
@@ -132,6 +135,9 @@ def replay(
     cell: Annotated[int | None, Option(help="The cell's number, as plan shows it.")] = None,
     where: Levels = None,
     seed: Seed = None,
+    estimator: Annotated[
+        list[str] | None, Option(metavar="NAME", help="Only this estimator. Repeat it for more.")
+    ] = None,
     data: Annotated[Path | None, Option(metavar="FILE", help="Write its data here as CSV.")] = None,
 ) -> None:
     """Draw and fit one replication again."""
@@ -142,7 +148,7 @@ def replay(
     if stored and seed is not None:
         raise ValueError(f"{study} has its own seed: leave out --seed.")
     source = load_study(study) if stored else _study(study, seed=seed)
-    found = source.replay(replication, levels_of(where) if cell is None else cell)
+    found = source.replay(replication, levels_of(where) if cell is None else cell, estimator)
     if data is not None:
         with open(data, "x", encoding="utf-8", newline="") as file:
             file.write(data_table(found).render("csv"))

@@ -4,9 +4,6 @@ from collections.abc import Sequence
 from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
-import jax
-import numpy as np
-
 from manyfit.report.progress import in_bytes, in_time
 from manyfit.report.tables import Number, Table
 from manyfit.study.define.cells import Cell
@@ -86,27 +83,27 @@ def _runs(numbers: list[int]) -> str:
 
 
 def replay_table(replay: Replay, number: int) -> Table:
-    fits, count = replay.fits, len(replay.truth)
-    rows: list[list[Any]] = [["status", None, *(fit.status.name for fit in fits.values())]]
-    for j, truth in enumerate(replay.truth):
-        rows.append([_term(replay, j), truth, *(fit.coef[j] for fit in fits.values())])
-        rows.append(["  se", None, *(fit.se[j] for fit in fits.values())])
-    for name in {name: None for each in replay.quantities.values() for name in each}:
-        rows.append([name, None, *(each.get(name) for each in replay.quantities.values())])
+    each = replay.estimates.values()
+    rows: list[list[Any]] = [["status", None, *(s.name for s in replay.statuses.values())]]
+    for term in {term: None for estimates in each for term in estimates}:
+        found = [estimates.get(term) for estimates in each]
+        rows.append([term, replay.truths.get(term), *(e and e.estimate for e in found)])
+        for part in "se", "lower", "upper", "p_value":
+            if any(values := [e and getattr(e, part) for e in found]) or part == "se":
+                rows.append([f"  {part}", None, *values])
+    breaks = [1, len(rows)]
+    for name in {name: None for own in replay.quantities.values() for name in own}:
+        rows.append([name, None, *(own.get(name) for own in replay.quantities.values())])
     title = ", ".join(filter(None, [f"Replication {number}", name_of(replay.cell)]))
-    return Table(["", "truth", *fits], rows, title, breaks=[1, 1 + 2 * count])
-
-
-def _term(replay: Replay, j: int) -> str:
-    return "intercept" if j == 0 and (replay.data.x[:, 0] == 1).all() else f"x{j}"
+    return Table(["", "truth", *replay.estimates], rows, title, breaks=breaks)
 
 
 def data_table(replay: Replay) -> Table:
-    data = replay.data
-    columns = {
-        name: jax.tree.leaves(part)[0]
-        for name, part in vars(data).items()
-        if name != "x" and part is not None
-    }
-    columns |= {_term(replay, j): column for j, column in enumerate(data.x.T)}
-    return Table(list(columns), list(zip(*map(np.ndarray.tolist, columns.values()), strict=True)))
+    """X is written whole, with any column of ones."""
+    if replay.sample.arrays:
+        columns = {name: part for name, part in replay.sample.data.items() if name != "x"}
+        columns |= dict(zip(replay.terms or (), replay.sample.data["x"].T, strict=True))
+    else:
+        frame = replay.frame
+        columns = dict(frame.astype(object).where(frame.notna(), None).items())
+    return Table(list(columns), list(zip(*(c.tolist() for c in columns.values()), strict=True)))

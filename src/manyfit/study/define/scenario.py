@@ -4,6 +4,7 @@ import dataclasses
 import math
 from collections.abc import Mapping
 from functools import cached_property
+from numbers import Real
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -16,8 +17,9 @@ from manyfit.core.value import cast
 from manyfit.estimators.settings import construct, defaults_of
 from manyfit.scenarios.base import Draw, Scenario
 from manyfit.scenarios.function import SCENARIO_INPUTS, FunctionScenario
+from manyfit.scenarios.regression import PARTS, Regression
 from manyfit.study.define.definition import Definition, GridPoint
-from manyfit.study.define.settings import describe, digest, fill
+from manyfit.study.define.settings import describe, digest, fill, references
 from manyfit.study.define.setup import Supply
 from manyfit.study.define.specs import as_table, class_and_settings, takes
 from manyfit.study.define.stamps import Stamp, ordinary_stamp, same
@@ -53,7 +55,9 @@ class BoundScenario:
         if takes(table, "rng", point):
             source, packer = self._ordinary(table)
         else:
-            source = self._function(table) if "function" in table else self._class(table)
+            source = (
+                self._function(table) if "function" in table else self._class(table, study.scenario)
+            )
         self.shapes: Draw = tracer.probe(source)
         leaves = jax.tree.leaves(self.shapes.data)
         n, width = (len(leaves[0]), len(leaves)) if self.named else self.shapes.data.x.shape
@@ -82,10 +86,15 @@ class BoundScenario:
         scenario, tested = cast((scenario, tested), np.float64)
         return Sampler(scenario, *self._keys, None, tested, scenario.terms)
 
-    def _class(self, table: dict[str, Any]) -> Sampler:
+    def _class(self, table: dict[str, Any], spec: Any) -> Sampler:
         values = self._point.values
         cls, settings = class_and_settings(table, "kind", "regression")
-        own = {name: f"${name}" for name in defaults_of(cls) if name in values}
+        # The number in Clustered(count="$clusters") must not take the place of the part itself.
+        inside = {name for name in references([spec, values]) if isinstance(values.get(name), Real)}
+        parts = inside & PARTS.keys() if issubclass(cls, Regression) else ()
+        own = {
+            name: f"${name}" for name in defaults_of(cls) if name in values and name not in parts
+        }
         scenario = construct(cls, fill(settings | own, values))
         scenario.check()
         self.described = describe(scenario)

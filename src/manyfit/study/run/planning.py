@@ -15,6 +15,7 @@ from manyfit.study.run.runner import disk_bytes
 
 _MOST_TRIED = 3
 _PROCESS_BYTES = 600_000_000  # Python, JAX and a compiler at work
+_WORKER_BYTES = 200_000_000  # a process with pandas and a statistical package
 _TEMPORARIES = 6  # copies of a tile's numbers that a program holds at once
 
 
@@ -64,14 +65,16 @@ def plan(definition: Definition, keep: bool) -> Plan:
     for i, group in enumerate(groups):
         like = min(picks, key=lambda pick: abs(pick - i))
         compiling += tried[like][0]
-        scale = group[0].row_numbers / groups[like][0].row_numbers
+        # Ordinary Python spends most of its time on other things than its rows.
+        scale = 1 if group[0].ordinary else group[0].row_numbers / groups[like][0].row_numbers
         running += tried[like][1] * scale * definition.replications * len(group)
     workers = current_backend().workers
+    each = max(_memory(group[0]) + _WORKER_BYTES * group[0].ordinary for group in groups)
     return Plan(
         cells,
         len(groups),
         compiling,
         running / workers,
-        _PROCESS_BYTES + workers * max(_memory(group[0]) for group in groups),
+        _PROCESS_BYTES + workers * each,
         sum(disk_bytes(setups[job.cell].cell, job) for job in jobs),
     )

@@ -1,7 +1,7 @@
 """Whether today's code gives the results that a folder holds."""
 
 import dataclasses
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import closing
 from typing import Any, NamedTuple
 
@@ -59,7 +59,7 @@ def data_checks(setup: Setup) -> list[float]:
     """The ``checks`` of a cell in the manifest."""
     if setup.source.supplied or not mentions(setup.cell.scenario, "code"):
         return []
-    numbers, size = np.arange(_DRAWS_CHECKED, dtype=np.uint64), setup.cell.n * setup.cell.p
+    numbers, size = np.arange(_DRAWS_CHECKED, dtype=np.uint64), setup.data_numbers
     sums = map_rows(_DataSums(setup.source), numbers, row_numbers=size, code=setup.code([]))
     return np.nan_to_num(sums.sum(axis=0)).tolist()
 
@@ -75,7 +75,13 @@ def changed_settings(old: Cell, new: Cell) -> list[Change]:
 
 
 def changed_code(
-    old: Cell, setup: Setup, folder: Folder, *, every: bool = False, skip: Collection[Any] = ()
+    old: Cell,
+    setup: Setup,
+    folder: Folder,
+    *,
+    every: bool = False,
+    skip: Collection[Any] = (),
+    tell: Callable[[str], None] | None = None,
 ) -> list[Change]:
     """The parts of a stored cell that have changed, although their settings have not.
 
@@ -101,6 +107,8 @@ def changed_code(
     if names and (every or not found):
         unknown = Verdict.UNKNOWN in (scenario, *verdicts.values())
         most = _MOST_RECOMPUTED if unknown else _SAMPLED
+        if tell and unknown and setup.ordinary:  # which can take as long as the study did
+            tell(f"Running stored replications again{where}, to see whether they have changed.")
         for differing in _recomputed(old, setup, folder, names, most):
             found = differing | found
             if differing and (not every or found.keys() >= {*names}):

@@ -98,7 +98,7 @@ def long_form(estimates: Replicates, timed: bool = False) -> dict[str, np.ndarra
     if estimates.errors or estimates.warnings:
         for name, messages in ("error", estimates.errors), ("warning", estimates.warnings):
             codes, texts = _coded(estimates, messages)
-            columns[name] = np.array([*texts, None], object)[codes]
+            columns[name] = np.array([*texts, np.nan], object)[codes]
     return columns
 
 
@@ -106,15 +106,20 @@ def _array(values: np.ndarray, known: np.ndarray | None = None) -> pa.Array:
     """In place, and null where it is not ``known``. ``pa.array`` would first import pandas."""
     bits = None if known is None else pa.py_buffer(np.packbits(known, bitorder="little"))
     kind = pa.from_numpy_dtype(values.dtype)
-    return pa.Array.from_buffers(kind, len(values), [bits, pa.py_buffer(values)])
+    return pa.Array.from_buffers(
+        kind, len(values), [bits, pa.py_buffer(np.ascontiguousarray(values))]
+    )
 
 
-def _text(codes: np.ndarray, texts: Sequence[str]) -> pa.Array:
+def _strings(texts: Sequence[str]) -> pa.Array:
     encoded = [text.encode(errors="backslashreplace") for text in texts]
     offsets = np.cumsum([0, *map(len, encoded)], dtype=np.int32)
     buffers = map(pa.py_buffer, (offsets, b"".join(encoded)))
-    dictionary = pa.StringArray.from_buffers(len(texts), *buffers)
-    return pa.DictionaryArray.from_arrays(_array(codes, codes >= 0), dictionary, safe=False)
+    return pa.StringArray.from_buffers(len(texts), *buffers)
+
+
+def _text(codes: np.ndarray, texts: Sequence[str]) -> pa.Array:
+    return pa.DictionaryArray.from_arrays(_array(codes, codes >= 0), _strings(texts), safe=False)
 
 
 def pack_estimates(name: str, cell: str, estimator: str, estimates: Replicates) -> bytes:
@@ -194,10 +199,12 @@ def pack_summary(name: str, first: int, summary: Summary) -> bytes:
     moments = np.pad(summary.moments.reshape(6, -1), ((0, 0), (0, len(tallies))))
     offsets = np.cumsum([0] * (len(summary.keys) + 1) + [len(codes) for codes, _ in tallies])
     lists = np.hstack([np.vstack(tally) for tally in tallies])
-    columns: dict[str, Any] = dict(zip(_KEY_COLUMNS, zip(*keys, strict=True), strict=True))
-    columns |= dict(zip(_MOMENT_COLUMNS, moments, strict=True))
+    columns: dict[str, Any] = dict(
+        zip(_KEY_COLUMNS, map(_strings, zip(*keys, strict=True)), strict=True)
+    )
+    columns |= dict(zip(_MOMENT_COLUMNS, map(_array, moments), strict=True))
     for column, values in zip(("codes", "tally", "common_tally"), lists, strict=True):
-        columns[column] = pa.ListArray.from_arrays(offsets.astype(np.int32), values)
+        columns[column] = pa.ListArray.from_arrays(_array(offsets.astype(np.int32)), _array(values))
     said = {"name": name, "first": first, "stop": first + summary.replications}
     return _file(columns, said | {"messages": summary.messages}, write_statistics=False)
 

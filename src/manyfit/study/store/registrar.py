@@ -96,7 +96,9 @@ class Registrar:
     def _audit(self, old: Cell, setup: Setup, known: set[str | None]) -> list[Change]:
         """Once for each state of a cell, however often other runs rewrite the manifest."""
         if (state := digest([old.id, old.stamps, old.editions])) not in self._audited:
-            found = changed_code(old, setup, self._folder, every=self._redo, skip=known)
+            found = changed_code(
+                old, setup, self._folder, every=self._redo, skip=known, tell=self._tell
+            )
             self._audited[state] = found
         return self._audited[state]
 

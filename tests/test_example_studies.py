@@ -1,0 +1,75 @@
+"""One cell of each example study, against R on the same data."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from example_cells import REPLICATIONS, one_cell
+from scipy import stats
+
+ANSWERS = json.loads((Path(__file__).parent / "r_answers" / "examples.json").read_text())
+
+
+def compared(name, term, **settings):
+    """The results, and each estimator's replications as we and R have them."""
+    study = one_cell(name)
+    own = {e: {"function": study.estimators[e], **given} for e, given in settings.items()}
+    results = study.replace(estimators=study.estimators | own).run()
+    ours = results.estimates(term).set_index("estimator")
+    return results, {e: (ours.loc[e], pd.DataFrame(theirs)) for e, theirs in ANSWERS[name].items()}
+
+
+def assert_agrees(results, term, truth, estimator, ours, theirs):
+    np.testing.assert_allclose(ours[["estimate", "se"]], theirs[["estimate", "se"]], rtol=1e-6)
+    np.testing.assert_allclose(np.minimum(ours["df_interval"], 1e300), theirs["df"], rtol=1e-6)
+    error = theirs["estimate"] - truth
+    covered = abs(error) <= stats.t.ppf(0.975, np.minimum(theirs["df"], 1e9)) * theirs["se"]
+    found = results.summary(["bias", "rmse", "coverage"], term).query("estimator == @estimator")
+    expected = {"bias": error.mean(), "rmse": np.mean(error**2) ** 0.5, "coverage": covered.mean()}
+    assert dict(zip(found["measure"], found["value"], strict=True)) == pytest.approx(expected, 1e-5)
+
+
+def test_events_per_variable_is_glm_and_brglm2():
+    results, pairs = compared("events_per_variable", "x1")
+    for estimator, (ours, theirs) in pairs.items():
+        assert_agrees(results, "x1", 0.8, estimator, ours, theirs)
+        for score in "calibration_slope", "auc", "brier":
+            found = results.estimates(score).query("estimator == @estimator")["estimate"]
+            np.testing.assert_allclose(found, theirs[score], rtol=1e-6)
+
+
+def test_propensity_weighting_is_lm_and_sandwich():
+    results, pairs = compared("propensity_weighting", "ate")
+    for estimator, pair in pairs.items():
+        assert_agrees(results, "ate", 0.5, estimator, *pair)
+
+
+def test_few_clusters_is_clubsandwich_and_geepack():
+    pytest.importorskip("statsmodels")
+    results, pairs = compared("few_clusters", "treatment")
+    ours, theirs = pairs.pop("GEE")
+    for estimator, pair in pairs.items():
+        assert_agrees(results, "treatment", 0, estimator, *pair)
+    # The two packages correct the working correlation for different degrees of freedom. That tells
+    # only in the few data sets where it is near its lower bound.
+    estimate, se, p_value = ours[["estimate", "se", "p_value"]].to_numpy().T
+    assert np.median(abs(estimate - theirs["estimate"]) / se) < 0.02
+    assert np.median(abs(se / theirs["se"] - 1)) < 0.01
+    rejected = abs(theirs["estimate"]) > stats.norm.ppf(0.975) * theirs["se"]
+    assert np.sum((p_value <= 0.05) != rejected) <= 2
+    size = results.summary("size", "treatment").query("estimator == 'GEE'")["value"]
+    assert size.item() == pytest.approx(np.mean(p_value <= 0.05))
+
+
+def test_missing_data_is_lm_and_mice():
+    results, pairs = compared("missing_data", "x1", Imputation={"m": 100})
+    assert_agrees(results, "x1", 0.5, "Complete cases", *pairs["Complete cases"])
+    # Imputations are random, so the two differ by what 100 of them leave open.
+    ours, theirs = (each.reset_index(drop=True) for each in pairs["Imputation"])
+    gaps = (ours["estimate"] - theirs["estimate"]) / np.sqrt(theirs["between"] * 2 / 100)
+    assert stats.kstest(gaps, "norm").pvalue > 0.001
+    assert stats.chi2.sf(np.sum(gaps**2), REPLICATIONS) > 0.001
+    assert np.mean(ours["se"] / theirs["se"]) == pytest.approx(1, abs=0.015)
+    assert np.mean(ours["df_interval"] / theirs["df"]) == pytest.approx(1, abs=0.15)
