@@ -15,6 +15,7 @@ from manyfit.batch.stored import keys, shelf
 from manyfit.batch.stored.shapes import shapes_of
 from manyfit.batch.workarounds.programs import PROGRAMS
 from manyfit.cli import app
+from manyfit.numerics.sums import total
 
 X, Y = np.ones((5, 1)), np.arange(5.0)
 FACTOR = 1.0
@@ -135,10 +136,9 @@ def test_the_least_recently_used_go_first_and_the_command_clears_the_rest(monkey
 
 
 def test_shapes_are_traced_once_for_each_kind_of_argument(written):
-    kinds = [np.ones(3, np.float32), np.ones(3, np.float32), np.ones(4, np.int32)]
-    found = [shapes_of(jax.numpy.diff, kind) for kind in kinds]
-    assert [(each.shape, each.dtype) for each in found] == [
-        (np.diff(kind).shape, kind.dtype) for kind in kinds
-    ]
+    kinds = [np.ones((3, 2), np.float32), np.zeros((3, 2), np.float32), np.ones(4, np.float16)]
+    found = [shapes_of(total, kind) for kind in kinds]
+    for kind, shape in zip(kinds, found, strict=True):
+        assert (shape.shape, shape.dtype) == (kind.shape[:-1], kind.dtype)
     assert len(written) == 2
     assert shapes_of(scaled_mean, Y).shape == (1,) and len(written) == 2  # a user's code may change

@@ -81,6 +81,7 @@ def map_statistic(
         held = given.n * p if given.padded else numbers_in(data.x)
         numbers = one.workload(given.n, p) + held + p * p + cluster_workload(given.clusters, p)
         common, words = cast(common, np.float64), seed_words(seed)
+        options["dtype"] = np.float64
         values = map_rows(
             _StatisticTask(statistic, common, given.shared, arrays, words, settings),
             (np.arange(len(fit.coef), dtype=np.uint32), given.rows, fit, batched, own),
@@ -89,6 +90,6 @@ def map_statistic(
             shared_design=given.shares_design and not more_numbers,
             small=given.padded,
             one_tile=isinstance(data.x, SparseMatrix),
-            **options | {"dtype": np.float64},
+            **options,
         )
         return jax.tree.map(lambda a: a[..., :n], values) if given.padded and by_row else values

@@ -95,7 +95,7 @@ def named_settings(value: Any, name: str = "") -> Iterator[tuple[str, np.ndarray
     if _is_each(value):
         yield name, value.values
     elif isinstance(value, Value):
-        for field, static in fields_of(type(value)):
+        for field, static in fields_of(type(value)):  # type: ignore[arg-type]
             for found in named_settings(getattr(value, field), field):
                 if static:
                     raise ValueError(

@@ -33,7 +33,8 @@ class Value:
             fixed: dict[str, Any] = {}
             for name, declared in fields_of(cls):  # type: ignore[arg-type]
                 item = getattr(value, name)
-                (fixed if declared or _chooses_code(type(item)) else traced)[name] = item
+                kind: Any = type(item)
+                (fixed if declared or _chooses_code(kind) else traced)[name] = item
             return list(traced.values()), (tuple(traced), tuple(fixed.items()))
 
         def unflatten(structure: Any, children: Any) -> Value:

@@ -93,7 +93,7 @@ class CountEquations(Problem):
     ) -> "CountEquations":
         """``default`` promises that ``rate`` and ``scale`` are the default prior's."""
         equations = CountEquations(likelihood, Weighting(rate, scale), weighted)
-        rows, family = likelihood.rows, likelihood.model.family
+        family = likelihood.model.family
         kind: type = type(family)
         theta = vars(family).get("theta", 1)
         by_row = weighted and kind is not Poisson
@@ -105,16 +105,21 @@ class CountEquations(Problem):
         table = jnp.asarray(_default_table(kind, 2 if by_row else 1).astype(rate.dtype))
         if kind is Poisson:
             return equations.replace(table=table[0])
-        weight = rows.mask(rows.weights, 1) if weighted else 1
+        weight = 1 if equations.weights is None else equations.weights
         first, shares = _neighbours(kind, jnp.asarray(theta * weight, rate.dtype))
         if by_row:
             return equations.replace(table=table, neighbours=(first, shares))
         return equations.replace(table=sum(s * table[first + k] for k, s in enumerate(shares)))
 
+    @property
+    def weights(self) -> Array | None:
+        """With 1 in the rows that do not count."""
+        rows = self.likelihood.rows
+        return rows.mask(rows.weights, 1) if self.weighted and rows.weights is not None else None
+
     def _centre(self, predictor: Array) -> tuple[Array, Array]:
         """The expected weighted score, and minus its derivative."""
-        model, rows, table = self.likelihood.model, self.likelihood.rows, self.table
-        weight = rows.mask(rows.weights, 1) if self.weighted else None
+        model, weight, table = self.likelihood.model, self.weights, self.table
         if table is None:
             return self.weighting.centre(model, predictor, weight)
         m = model.link.log_mean(predictor)
