@@ -182,7 +182,7 @@ def _program(
         ((2 + len(sources),), np.dtype(np.int64)),
     )
     options = dict(COMPILER_OPTIONS) if outline.layout.in_lanes else {}
-    if brief or jax.config.values["jax_disable_most_optimizations"]:
+    if brief or jax.config.read("jax_disable_most_optimizations"):
         options["xla_backend_optimization_level"] = 0
     if not outline.layout.split_operations:
         options["xla_disable_hlo_passes"] = "cpu-parallel-task-assigner"

@@ -48,7 +48,7 @@ class Program:
 
     def _compile(self) -> Any:
         function, arguments, static, options, *_ = self._identity
-        sharding = jax.sharding.SingleDeviceSharding(self.device)
+        sharding = jax.device_put(False, self.device).sharding  # its class differs between versions
         shapes = [jax.ShapeDtypeStruct(*each, sharding=sharding) for each in arguments]
         program = jax.jit(lambda *given: function(given, static), compiler_options=dict(options))
         with compiling():
