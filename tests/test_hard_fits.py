@@ -162,3 +162,14 @@ def test_the_pure_form_takes_unsigned_data_and_differentiates_a_restarted_fit():
     with jax.enable_x64(True):
         slope = jax.grad(lambda y: estimator.fit(mf.Data(TWO_GROUPS, y)).coef[1])(1.0 * y)
     np.testing.assert_allclose(slope, np.repeat([-1 / 6, 1 / 6], 6))
+
+
+@pytest.mark.parametrize("estimator", [mf.IWLS("poisson"), mf.IWLS("negative_binomial", theta=3.0)])
+def test_a_hopeless_data_set_stops_early_under_a_users_vmap(estimator):
+    x = np.column_stack([np.ones(10), np.repeat([0.0, 1.0], 5)])
+    y = np.array([np.zeros(10), [0, 0, 0, 0, 0, 3, 9, 4, 6, 5], [1, 0, 2, 0, 1, 3, 9, 4, 6, 5]])
+    with jax.enable_x64(True):
+        fits = jax.vmap(lambda y: estimator.fit(mf.Data(x, y)))(y)
+    assert fits.status.tolist() == [mf.Status.NO_FINITE_MLE] * 2 + [mf.Status.OK]
+    assert fits.iterations.max() <= 6
+    np.testing.assert_allclose(np.exp(np.cumsum(fits.coef[2])), [0.8, 5.4], rtol=1e-9)

@@ -48,14 +48,14 @@ class NegativeBinomial(CountFamily):
 
     def terms(self, y: Array, cached: Array, link: Link, eta: Array) -> Terms:
         m, mu, theta = link.log_mean(eta), link.inverse(eta), self.size(y)
-        share = theta / (theta + mu)
+        reciprocal = 1 / (theta + mu)
+        share, ratio = theta * reciprocal, (y + theta) * reciprocal
         # With t = log((μ + θ)/(y + θ)) the deviance is a sum of two positive remainders, so
         # nothing cancels however large y or theta is.
-        growth = (mu + theta) / (y + theta)
         t = self.log_growth(y, mu)
-        own = jnp.where(y > 0, exp_remainder(m.value - cached - t, mu / growth, y), mu / growth)
-        loss = own + exp_remainder(-t, theta / growth, theta)
-        return Terms.from_log_mean(loss, (y - mu) * share, mu * share / growth, mu * share, m)
+        own = jnp.where(y > 0, exp_remainder(m.value - cached - t, mu * ratio, y), mu * ratio)
+        loss = own + exp_remainder(-t, theta * ratio, theta)
+        return Terms.from_log_mean(loss, (y - mu) * share, mu * share * ratio, mu * share, m)
 
     def saturated_log_mass(self, count: Array, weight: Any = 1.0) -> Array:
         size, rest = jnp.asarray(weight * self.size(count), count.dtype), log_factorial_rest

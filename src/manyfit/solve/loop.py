@@ -1,5 +1,6 @@
 """The one loop. It alone owns the acceptance of steps, stopping, and the verdict on convergence."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -13,14 +14,17 @@ from manyfit.numerics import tolerances
 from manyfit.numerics.tolerances import epsilon, rounding
 from manyfit.solve.design import Design
 from manyfit.solve.newton import Newton
-from manyfit.solve.passes import DEFERRED, Solver
+from manyfit.solve.passes import DEFERRED, Solver, only_if
 from manyfit.solve.problem import Local, Point, Problem, Step, Trial
 
 _QUICK_ITERATIONS = 100
 _CAREFUL_ITERATIONS = 1000
 _RESTART_COST = 5  # in iterations: what a deferred data set spends on its start and its verdict
+_PATIENCE = 6  # iterations between looks for a reason to give up; most fits end before the first
 _RUNNING, _CONVERGED, _STUCK = range(3)
 _NEWTON = Newton()
+
+GiveUp = Callable[[Any, Array, Array], Array]
 
 
 class Solution(NamedTuple):
@@ -63,16 +67,18 @@ def minimise(
     further: Array | None = None,
     retreat: Array | None = None,
     skip: Array | bool = False,
+    give_up: GiveUp | None = None,
 ) -> Solution:
     """Guarded steps from ``start``, or from nearer ``retreat`` if the start is invalid.
 
     ``further`` starts any further parameters. ``skip`` marks a data set that has already failed,
-    so that it holds up nobody. Derivatives of the solution come from the implicit function
-    theorem, not from the iterations.
+    so that it holds up nobody. ``give_up(problem, eta, moved)`` finds others on the way, from how
+    the next step would move the linear predictor. Derivatives of the solution come from the
+    implicit function theorem, not from the iterations.
     """
     points = Point(start, further), Point(start if retreat is None else retreat, further)
     fixed = lax.stop_gradient((problem, design, solver, *points, jnp.asarray(skip)))
-    found, _ = _search(step, step.memory(design, solver), *fixed)
+    found, _ = _search(step, step.memory(design, solver), *fixed, give_up)
     point = at_root(problem, design, Point(found.coef, found.further))
     return found._replace(coef=point.coef, further=point.further)
 
@@ -99,6 +105,7 @@ def _search(
     start: Point,
     retreat: Point,
     skip: Array,
+    give_up: GiveUp | None = None,
 ) -> tuple[Solution, Any]:
     budget = _CAREFUL_ITERATIONS if solver.careful else _QUICK_ITERATIONS
 
@@ -118,10 +125,25 @@ def _search(
         state = jax.tree.map(partial(jnp.where, state.outcome == _RUNNING), moved, state)
         return state, count + 1, memory
 
+    def look(state: _State) -> _State:
+        assert give_up is not None
+        hopeless = give_up(problem, *map(design.predict, (state.point.coef, state.step.coef)))
+        hopeless &= (state.outcome == _RUNNING) & jnp.isfinite(state.objective)
+        return state._replace(outcome=jnp.where(hopeless, _STUCK, state.outcome))
+
+    def advance_and_look(carry: tuple[_State, Array, Any]) -> tuple[_State, Array, Any]:
+        until = carry[1] + _PATIENCE
+        state, count, memory = lax.while_loop(
+            lambda carry: unfinished(carry) & (carry[1] < until), advance, carry
+        )
+        due = solver.in_any(state.outcome == _RUNNING) & (count == until)
+        return only_if(due, look, state), count, memory
+
     zero, count = jnp.zeros((), start.coef.dtype), jnp.int32(0)
     step, outcome = jax.tree.map(jnp.subtract, start, retreat), when(skip, _STUCK)
     state = _State(retreat, step, zero + jnp.inf, zero, zero, jnp.asarray(False), outcome, count)
-    state, count, memory = lax.while_loop(unfinished, advance, (state, count, memory))
+    body = advance if give_up is None else advance_and_look
+    state, count, memory = lax.while_loop(unfinished, body, (state, count, memory))
 
     converged = state.outcome == _CONVERGED
     status = first(

@@ -69,13 +69,23 @@ def most_urgent(statuses: ArrayLike) -> Array:
     return first(when((codes == DEFERRED).any(), DEFERRED), provisional(codes.min()), codes.max())
 
 
+def only_if(condition: Array, change: Callable[[T], T], value: T) -> T:
+    """``change(value)`` if the condition holds, and otherwise the value.
+
+    Under vmap a cond would run both branches for everyone. A loop that ends after one iteration
+    runs only if some data set needs it.
+    """
+    return lax.while_loop(
+        lambda state: state[0],
+        lambda state: (jnp.asarray(False), change(state[1])),
+        (condition, value),
+    )[1]
+
+
 def in_passes(attempt: Callable[[Solver], tuple[T, Array]]) -> T:
     """Run the passes inside one program. ``attempt`` returns its results and their status."""
-    # Under vmap a cond would run both branches for everyone. A loop that ends after one iteration
-    # runs only if some data set needs it.
-    return lax.while_loop(
-        lambda found: found[1] == DOUBTFUL, lambda _: _careful(attempt), attempt(Solver())
-    )[0]
+    found = attempt(Solver())
+    return only_if(found[1] == DOUBTFUL, lambda _: _careful(attempt), found)[0]
 
 
 def in_careful_pass(attempt: Callable[[Solver], tuple[T, Array]]) -> T:

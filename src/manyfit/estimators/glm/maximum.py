@@ -11,6 +11,7 @@ from manyfit.core.data import Fit
 from manyfit.core.status import Status, first, when
 from manyfit.estimators.glm.ols import least_squares
 from manyfit.estimators.glm.restarts import highest_maximum
+from manyfit.estimators.glm.separation import runs_away, separation_status
 from manyfit.estimators.glm.starts import pilot, start
 from manyfit.estimators.glm.theta import ThetaLikelihood
 from manyfit.families.base import Terms
@@ -19,7 +20,6 @@ from manyfit.families.model import Model
 from manyfit.families.poisson import Poisson
 from manyfit.numerics import tolerances
 from manyfit.numerics.sums import anywhere, total
-from manyfit.numerics.tolerances import rounding
 from manyfit.solve.design import Factor
 from manyfit.solve.loop import Solution
 from manyfit.solve.newton import Newton
@@ -80,7 +80,9 @@ def maximise(
     problem, skip = problem_of(likelihood), status != Status.OK
     # With one maximum, no step on an old Hessian can lead to another.
     step = Newton(reach=math.inf if model.convex and not model.restricted else 1)
-    solution = work.minimise(problem, coef, step=step, retreat=retreat, skip=skip)
+    can_run_away = problem is likelihood and model.family.reaches_edge and not model.restricted
+    give_up = runs_away if can_run_away else None
+    solution = work.minimise(problem, coef, step=step, retreat=retreat, skip=skip, give_up=give_up)
     if not model.convex:
         solution = highest_maximum(work, likelihood, problem, solution)
     return examine(work, likelihood, solution, status)
@@ -148,43 +150,10 @@ def examine(work: Workspace, likelihood: Likelihood, solution: Solution, earlier
     if not model.flat or work.rows.weights is not None:
         moved = work.rows.mask(work.design.predict(solution.step))
         if model.family.reaches_edge:
-            verdicts.append(_runaway(work, likelihood, eta, moved, terms, factor))
+            verdicts.append(separation_status(likelihood, solver, eta, moved, terms, factor))
         # The loop's test is a sum, in which rows of very small weight go unheard.
         limit = tolerances.SETTLED_PREDICTOR(eta) * model.link.scale(likelihood.predictor(eta))
         verdicts.append(solver.needs_care(anywhere(jnp.abs(moved) > limit)))
     broken = solver.failure(~jnp.isfinite(loss), Status.NOT_CONVERGED)
     status = first(*verdicts, solution.status, broken, factor.status)
     return Maximum(likelihood, solution.coef, terms, factor, solution.iterations, status, {})
-
-
-def _runaway(
-    work: Workspace,
-    likelihood: Likelihood,
-    eta: Array,
-    moved: Array,
-    terms: Terms,
-    information: Factor,
-) -> Array:
-    """Detect an estimate on its way to infinity from the last step, whatever the size of η.
-
-    A Newton step zeroes the linearised score. If each response on the edge keeps the sign of its
-    own term, no separating direction exists (Stiemke's lemma). Under separation some term is
-    cancelled by every step, however far the loop has gone.
-    """
-    edge = likelihood.on_edge
-    toward = jnp.sign(terms.score) * moved
-    suspect = anywhere(edge & (toward * jnp.abs(terms.observed) > jnp.abs(terms.score) / 4))
-    model, rows = likelihood.model, work.rows
-    separated = jnp.asarray(False)
-    if model.family.mean_range == (0, 1) and not model.restricted:
-        separated = ~anywhere(rows.mask(~(edge & ((2 * rows.y - 1) * eta > 0)), False))
-    if work.solver.careful:
-        # Rows can also be fitted so well that nothing is left to cancel, or to fix a coefficient.
-        faded = anywhere(rows.mask(edge & (terms.loss < rounding(eta)), False))
-        vanished = ~anywhere(terms.expected > 0) | (faded & (information.status != Status.OK))
-        return when(suspect | separated | vanished, Status.NO_FINITE_MLE)
-    # The quick pass stops sooner, so it wants proof: a direction in which no row gets worse.
-    # The step is one under partial separation, and the estimate itself under complete separation.
-    backward = total(jnp.where(edge, jnp.where(toward < 0, -toward, 0), jnp.abs(moved)))
-    proven = backward < tolerances.DISTINCT(eta) * total(jnp.abs(moved))
-    return work.solver.failure(suspect | separated, Status.NO_FINITE_MLE, proven | separated)
