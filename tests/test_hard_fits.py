@@ -172,4 +172,4 @@ def test_a_hopeless_data_set_stops_early_under_a_users_vmap(estimator):
         fits = jax.vmap(lambda y: estimator.fit(mf.Data(x, y)))(y)
     assert fits.status.tolist() == [mf.Status.NO_FINITE_MLE] * 2 + [mf.Status.OK]
     assert fits.iterations.max() <= 6
-    np.testing.assert_allclose(np.exp(np.cumsum(fits.coef[2])), [0.8, 5.4], rtol=1e-9)
+    np.testing.assert_allclose(np.exp(np.asarray(fits.coef)[2].cumsum()), [0.8, 5.4], rtol=1e-9)
