@@ -132,11 +132,17 @@ def objective_rise(fitted: Fitted, held: Array | None) -> Array:
     return fitted.dispersion * profile.checked(profile.at(held > 0, 0 * profile.coef, basis).rise)
 
 
+def _each(fitted: Fitted) -> Array:
+    """A mask for each coefficient. An idle one has a flat profile, so it repeats another."""
+    each, idle = jnp.eye(len(fitted.fit.coef), dtype=bool), fitted.work.idle
+    return each if idle is None else jnp.where(idle[:, None], each[jnp.argmin(idle)][None], each)
+
+
 @paddable
 def profile_tests(fitted: Fitted) -> Test:
     """Of each coefficient against zero. The statistic is the signed root, to read as z or t."""
     profile = _Profile(fitted)
-    each = jnp.eye(len(profile.coef), dtype=bool)
+    each = _each(fitted)
     rise = profile.checked(lax.map(lambda held: profile.at(held, 0 * profile.coef).rise, each))
     return Test(jnp.sign(profile.coef) * jnp.sqrt(rise), f_tail(rise, 1.0, fitted.df))
 
@@ -145,7 +151,7 @@ def profile_tests(fitted: Fitted) -> Test:
 def profile_interval(fitted: Fitted, level: Any = 0.95) -> Array:
     """``(p, 2)``: the limits of the values that the likelihood-ratio test does not reject."""
     profile, p = _Profile(fitted), len(fitted.fit.coef)
-    each = jnp.repeat(jnp.eye(p, dtype=bool), 2, axis=0)
+    each = jnp.repeat(_each(fitted), 2, axis=0)
     critical = t_critical(level, fitted.df) * jnp.tile(jnp.array([-1, 1], profile.coef.dtype), p)
     limits = lax.map(lambda pair: profile.limit(*pair), (each, critical))
     return profile.checked(limits.reshape(p, 2))
