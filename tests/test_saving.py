@@ -224,7 +224,12 @@ def test_the_commands_save_and_predict_in_another_process(tmp_path, monkeypatch)
     (tmp_path / "new.csv").write_text("id,g,x\n=1+1,b,0.5\n,c,1\n")
     saving = ["fit", "old.csv", "-f", "y ~ x + g", "--save", "model.json"]
     assert CliRunner().invoke(cli.app, saving).exit_code == 0
-    command = [sys.executable, "-c", "from manyfit.cli import main; main()", "predict"]
+    script = (
+        "from jax._src import xla_bridge; from manyfit.cli import main\n"
+        "try: main()\n"
+        "finally: assert not xla_bridge.backends_are_initialized(), 'a fork would hang'"
+    )
+    command = [sys.executable, "-c", script, "predict"]
     command += ["model.json", "new.csv", "--interval", "--keep", "id"]
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     header, first, second = (line.split(",") for line in done.stdout.replace('"', "").splitlines())

@@ -78,7 +78,8 @@ class HostFunction:
     """
 
     def __init__(self, function: Callable[..., Any], *arguments: Any) -> None:
-        with engine_settings(), kernels.using(Plain()):
+        # Not the engine's settings, which start a device: a server may fork after it has loaded.
+        with jax.enable_x64(True), jax.numpy_dtype_promotion("standard"), kernels.using(Plain()):
             # A new function each time, since JAX would not see that a user's code has changed.
             self._traced = jax.make_jaxpr(lambda *given: function(*given))(*arguments)
         self._places, self._constants = count(), dict[int, Any]()

@@ -42,10 +42,10 @@ def _name_rows(
     chosen = np.argsort(-odd)[:_NAMED_ROWS] if np.ptp(odd) > 0 else np.zeros(0, int)
     axes.autoscale_view()
     places = (axes.transScale + axes.transLimits).transform(np.column_stack([x, y])[chosen])
-    line, taken = 0.045, list[tuple[float, float]]()  # as shares of the panel
+    line, taken = 0.06, list[tuple[float, float]]()  # as shares of the panel
     for i, (across, up) in zip(chosen, places, strict=True):
         side, step, height = -1 if across > 0.7 else 1, -line if up > 0.5 else line, up
-        while any(abs(across - a) < 0.2 and abs(height - h) < 0.99 * line for a, h in taken):
+        while any(abs(across - a) < 0.4 and abs(height - h) < 0.99 * line for a, h in taken):
             height += step
         taken.append((across, height))
         axes.annotate(
@@ -56,6 +56,7 @@ def _name_rows(
             ha="left" if side > 0 else "right",
             va="center",
             fontsize=_LABEL_SIZE,
+            bbox={"facecolor": "white", "alpha": 0.8, "linewidth": 0, "pad": 1},
             arrowprops={
                 "arrowstyle": "-",
                 "linewidth": 0.5,
@@ -133,6 +134,8 @@ def diagnostic_figure(
     if "weights" in panels and not weighted:
         raise ValueError('The "weights" panel needs a Bayes-weighted or robust fit.')
     used = np.asarray(values["used"]) > 0
+    if not used.any():
+        raise ValueError("There is nothing to plot: every row is fitted perfectly.")
     values = values | {"row": np.arange(len(used)) if rows is None else rows}
     shown = {name: np.asarray(array)[used] for name, array in values.items()}
     width = 5 if used.sum() > _MOST_POINTS else 4  # with room for a colour bar
