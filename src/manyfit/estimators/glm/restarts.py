@@ -64,7 +64,9 @@ def highest_maximum(
         higher &= (other.status == Status.OK) & ~likelihood.outside(design.predict(other.coef))
         kept = jax.tree.map(lambda new, old: jnp.where(higher, new, old), other, best)
         kept = kept._replace(iterations=best.iterations + other.iterations)
-        return lax.stop_gradient((kept, untried.at[row].set(0), count + 1))
+        return lax.stop_gradient(
+            (kept, jnp.where(jnp.arange(len(eta)) == row, 0, untried), count + 1)
+        )
 
     wanted = solver.in_any(searching)
     best, _, _ = lax.while_loop(

@@ -37,28 +37,39 @@ class Rules(Protocol):
     def step(self, step: Any, given: list[Any]) -> list[Any]: ...
 
 
-class _Slot:
+class Slot:
     """A value of the program, which is known once so many sweeps have been made."""
 
     def __init__(self, value: Any = None, sweeps: int = 0) -> None:
         self.value, self.sweeps = value, sweeps
 
 
-class _Planned(NamedTuple):
+class Planned(NamedTuple):
     step: Any
-    given: list[_Slot]
-    results: list[_Slot]
+    given: list[Slot]
+    results: list[Slot]
     after: int  # sweeps
     rows: Any
 
 
 def replay(program: Any, given: Sequence[Any], rules: Rules) -> list[Any]:
-    plan: list[_Planned] = []
-    results = _inline(program, [_Slot(value) for value in given], rules, plan)
-    needed = _needed(plan, results)
+    plan, results = planned(program, given, rules)
+    carry_out(plan, rules)
+    return [slot.value for slot in results]
+
+
+def planned(program: Any, given: Sequence[Any], rules: Rules) -> tuple[list[Planned], list[Slot]]:
+    """The steps in an order that puts the sums of each sweep together, and their results."""
+    plan: list[Planned] = []
+    results = _inline(program, [Slot(value) for value in given], rules, plan)
+    plan = _needed(plan, results)
     if not program.effects:  # which must keep their order
-        needed.sort(key=lambda each: (each.after, each.rows is not None, str(each.rows)))
-    for (_, rows), together in groupby(needed, lambda each: (each.after, each.rows)):
+        plan.sort(key=lambda each: (each.after, each.rows is not None, str(each.rows)))
+    return plan, results
+
+
+def carry_out(plan: list[Planned], rules: Rules) -> None:
+    for (_, rows), together in groupby(plan, lambda each: (each.after, each.rows)):
         group = list(together)
         values = ([slot.value for slot in each.given] for each in group)
         steps = [each.step for each in group]
@@ -67,18 +78,17 @@ def replay(program: Any, given: Sequence[Any], rules: Rules) -> list[Any]:
         for each, outputs in zip(group, found, strict=True):
             for slot, value in zip(each.results, outputs, strict=True):
                 slot.value = value
-    return [slot.value for slot in results]
 
 
-def _inline(program: Any, given: list[_Slot], rules: Rules, plan: list[_Planned]) -> list[_Slot]:
+def _inline(program: Any, given: list[Slot], rules: Rules, plan: list[Planned]) -> list[Slot]:
     """Add the program's steps to the plan, with those of the functions that it calls."""
     jaxpr = program.jaxpr
-    constants = [_Slot(rules.constant(value)) for value in program.consts]
+    constants = [Slot(rules.constant(value)) for value in program.consts]
     known = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*constants, *given], strict=True))
 
-    def slots(variables: Sequence[Any]) -> list[_Slot]:
+    def slots(variables: Sequence[Any]) -> list[Slot]:
         return [
-            _Slot(rules.constant(each.val)) if isinstance(each, Literal) else known[each]
+            Slot(rules.constant(each.val)) if isinstance(each, Literal) else known[each]
             for each in variables
         ]
 
@@ -88,13 +98,13 @@ def _inline(program: Any, given: list[_Slot], rules: Rules, plan: list[_Planned]
             results = _inline(step.params[_CALLS[step.primitive.name]], inputs, rules, plan)
         else:
             after, rows = max((slot.sweeps for slot in inputs), default=0), rules.rows_summed(step)
-            results = [_Slot(sweeps=after + (rows is not None)) for _ in step.outvars]
-            plan.append(_Planned(step, inputs, results, after, rows))
+            results = [Slot(sweeps=after + (rows is not None)) for _ in step.outvars]
+            plan.append(Planned(step, inputs, results, after, rows))
         known |= zip(step.outvars, results, strict=True)
     return slots(jaxpr.outvars)
 
 
-def _needed(plan: list[_Planned], results: list[_Slot]) -> list[_Planned]:
+def _needed(plan: list[Planned], results: list[Slot]) -> list[Planned]:
     """The steps that lead to a result. XLA could not drop an idle sum from a sweep."""
     wanted, needed = set(results), []
     for each in reversed(plan):

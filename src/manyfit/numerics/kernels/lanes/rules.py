@@ -6,6 +6,7 @@ changes no result.
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import groupby
 from typing import Any, NamedTuple
 
 import jax
@@ -16,8 +17,9 @@ from jax import Array, lax
 from manyfit.numerics.kernels.lanes.native import ELEMENTWISE, can_be_native, natively
 from manyfit.numerics.kernels.lanes.stored import Axes, Stored
 from manyfit.numerics.kernels.lanes.sums import MOST_WRITTEN_OUT, Sum, add_up, terms_in
-from manyfit.numerics.kernels.sweeps import bind, replay
+from manyfit.numerics.kernels.sweeps import Planned, Slot, bind, carry_out, planned
 
+_MOST_LOOSE_STEPS = 50  # XLA fuses so few into a kernel or two by itself
 _IDENTITIES = {"stop_gradient", "copy", "optimization_barrier"}
 
 
@@ -26,20 +28,18 @@ def in_lanes(function: Callable[[Any], Any], rows: Any) -> Any:
     program, shapes = jax.make_jaxpr(function, return_shape=True)(rows)
     given = [Stored.as_given(leaf) for leaf in jax.tree.leaves(rows)]
     rules = _Rules(lanes=given[0].shape[0])
-    if all(map(can_be_native, program.jaxpr.eqns)):
-        arrays = natively(partial(rules.inside().function(program), *rules.arrays(given)))
-        results = rules.values(arrays, program.jaxpr.outvars)
-    else:
-        results = replay(program, given, rules)
+    results = rules.values(rules.function(program)(*rules.arrays(given)), program.jaxpr.outvars)
     return jax.tree.unflatten(jax.tree.structure(shapes), [each.read() for each in results])
+
+
+def _repays_a_function(stretch: list[Planned]) -> bool:
+    loops = (each.rows or each.step.primitive.name in ("while", "scan") for each in stretch)
+    return len(stretch) > _MOST_LOOSE_STEPS or any(loops)
 
 
 class _Rules(NamedTuple):
     lanes: int
     native: bool = False  # whether the steps are already part of one native function
-
-    def inside(self) -> "_Rules":
-        return self._replace(native=True)
 
     def order(self, shape: Axes) -> Axes:
         """The longest axis first, so that X and X' are one array, and the data sets last.
@@ -59,7 +59,31 @@ class _Rules(NamedTuple):
     def function(self, program: Any) -> Callable[..., list[Any]]:
         """From stored arrays to stored arrays."""
         variables = program.jaxpr.invars
-        return lambda *arrays: self.arrays(replay(program, self.values(arrays, variables), self))
+        return lambda *arrays: self.arrays(self.run(program, self.values(arrays, variables)))
+
+    def run(self, program: Any, given: list[Stored]) -> list[Stored]:
+        """Each stretch of steps that can be one native function is."""
+        plan, results = planned(program, given, self)
+        done = 0
+        for apart, steps in groupby(
+            plan, lambda each: not self.native and can_be_native(each.step)
+        ):
+            done += len(stretch := list(steps))
+            if apart and _repays_a_function(stretch):
+                self.run_natively(stretch, {*results, *(s for e in plan[done:] for s in e.given)})
+            else:
+                carry_out(stretch, self)
+        return [slot.value for slot in results]
+
+    def run_natively(self, stretch: list[Planned], wanted: set[Slot]) -> None:
+        kept = [slot for each in stretch for slot in each.results if slot in wanted]
+
+        def whole() -> list[Array]:
+            carry_out(stretch, self._replace(native=True))
+            return self.arrays([slot.value for slot in kept])
+
+        for slot, array in zip(kept, natively(whole), strict=True):
+            slot.value = Stored(array, self.order(slot.value.shape))
 
     def constant(self, array: Any) -> Stored:
         return Stored.as_given(array)
@@ -69,10 +93,7 @@ class _Rules(NamedTuple):
 
     def sweep(self, steps: list[Any], given: list[list[Stored]]) -> list[list[Stored]]:
         orders = [self.order(step.outvars[0].aval.shape) for step in steps]
-        count = terms_in(steps[0])
-        add = partial(add_up, list(map(Sum.of, steps, given, orders)), count)
-        apart = count > MOST_WRITTEN_OUT and not self.native and all(map(can_be_native, steps))
-        totals = natively(add) if apart else add()
+        totals = add_up(list(map(Sum.of, steps, given, orders)), terms_in(steps[0]))
         return [[Stored(total, order)] for total, order in zip(totals, orders, strict=True)]
 
     def step(self, step: Any, given: list[Stored]) -> list[Stored]:
@@ -81,19 +102,14 @@ class _Rules(NamedTuple):
             return given
         if terms_in(step):
             return self.sweep([step], [given])[0]
-        if name in ("while", "scan") and not self.native and can_be_native(step):
-
-            def alone(*arrays: Any) -> list[Any]:
-                return self.arrays(self.inside().step(step, self.values(arrays, step.invars)))
-
-            return self.values(natively(partial(alone, *self.arrays(given))), step.outvars)
         if name == "while":
             return self.loop(step, given)
         if name in ("scan", "cond"):
             return self.control(step, given)
         if len(step.outvars) == 1 and (result := self.operation(step, given)) is not None:
             return [result]
-        return [Stored.as_given(each) for each in bind(step, [each.read() for each in given])]
+        results = map(Stored.as_given, bind(step, [each.read() for each in given]))
+        return self.values(self.arrays([*results]), step.outvars)
 
     def operation(self, step: Any, given: list[Stored]) -> Stored | None:
         """The result of a step that has a rule."""
