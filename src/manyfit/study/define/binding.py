@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from manyfit.batch.backend import current_backend
+from manyfit.batch.backend import cores, current_backend
 from manyfit.batch.code.identity import holds_code
 from manyfit.batch.layout import divide_up, engine_settings, layout_for, power_of_two
 from manyfit.batch.threads import side_by_side
@@ -27,6 +27,8 @@ from manyfit.study.define.stamps import ordinary_stamp, programs
 from manyfit.study.define.tracing import Tracer
 from manyfit.study.define.trials import try_method
 from manyfit.study.measures.columns import GROUPS
+from manyfit.study.ordinary.names import estimand_named
+from manyfit.study.ordinary.workers import start_workers
 from manyfit.study.run.analysis import QUANTITIES
 from manyfit.study.run.ordinary import score_names
 
@@ -35,7 +37,8 @@ MOST_CHUNKS = 2_000_000
 _CHUNK_NUMBERS = 2**26  # about a second's work for one core
 _MOST_PER_CHUNK = 2**14
 # Nothing says how long ordinary Python takes, and every machine must cut the work alike.
-_ORDINARY_CHUNKS, _FEWEST_ORDINARY, _MOST_ORDINARY = 32, 16, 1024
+_ORDINARY_CHUNKS, _FEWEST_ORDINARY, _MOST_ORDINARY = 32, 25, 1000
+_MOST_STARTED_EARLY = 8  # workers, which a run on a cluster will not need
 
 
 class Binder:
@@ -58,7 +61,11 @@ class Binder:
 
     def setups(self) -> list[Setup]:
         self._factors.check_used(self.definition)
-        setups = [self.bind(point, trial=False) for point in self.points]
+        setups = [self.bind(self.points[0], trial=False)]
+        if setups[0].methods:
+            jobs = len(self.points) * divide_up(self.definition.replications, setups[0].cell.chunk)
+            start_workers(min(cores(), jobs, _MOST_STARTED_EARLY))
+        setups += [self.bind(point, trial=False) for point in self.points[1:]]
         chunks = sum(divide_up(each.cell.replications, each.cell.chunk) for each in setups)
         if chunks > MOST_CHUNKS:
             raise ValueError(
@@ -177,7 +184,7 @@ class Binder:
         work = setup.data_numbers + sum(workloads)
         chunk = min(power_of_two(_CHUNK_NUMBERS // work), _MOST_PER_CHUNK)
         if setup.ordinary:
-            share = power_of_two(self.definition.replications // _ORDINARY_CHUNKS)
+            share = divide_up(self.definition.replications, _ORDINARY_CHUNKS)
             return min(max(share, _FEWEST_ORDINARY), _MOST_ORDINARY, chunk)
         if (platform := self._platform or current_backend().platform) != "cpu":
             return max(chunk, layout_for(8 * setup.row_numbers, platform).block)
@@ -211,10 +218,14 @@ def _noted(
 
 def _as_traced(setup: Setup) -> Setup:
     for name, analysis in setup.compiled.items():
-        if holds_code(analysis) or analysis.asked.wanted or analysis.asked.interval:
+        asked = analysis.asked
+        if holds_code(analysis) or asked.interval:
             outcome = setup.tracer.probe(setup.task([name]))[1]
             own = outcome.lower is not None or outcome.p_value is not None
             setup = _noted(setup, name, outcome.estimands or (), outcome.assumed, own)
+        elif asked.wanted:
+            covers = [estimand_named(each, asked.known) for each, _ in asked.wanted]
+            setup = _noted(setup, name, covers, "", False)
     return setup
 
 

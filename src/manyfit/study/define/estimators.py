@@ -4,17 +4,16 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
 from manyfit.batch.code.identity import holds_code
 from manyfit.core.checks import check_choice, check_count
+from manyfit.core.data import Data
 from manyfit.core.value import cast
 from manyfit.estimators.contract import Estimator, Kind
 from manyfit.estimators.function import ESTIMATOR_INPUTS, Call, FunctionEstimator, pop_model
 from manyfit.estimators.settings import REQUIRED, construct, defaults_of, within
 from manyfit.families.model import Model
-from manyfit.solve.passes import Solver
 from manyfit.study.define.definition import Definition, GridPoint
 from manyfit.study.define.scenario import BoundScenario
 from manyfit.study.define.settings import describe, fill
@@ -23,7 +22,6 @@ from manyfit.study.ordinary.answers import Asked
 from manyfit.study.ordinary.names import Wanted, covered, estimand_named, no_estimand
 from manyfit.study.ordinary.program import ORDINARY_ESTIMATOR_INPUTS, Method
 from manyfit.study.run.analysis import Analysis, Judge
-from manyfit.study.run.designs import Designs
 from manyfit.study.run.recipes import Recipe
 from manyfit.study.run.replication import Replication
 from manyfit.study.run.statistics import STATISTIC_INPUTS, Statistic, built_in_statistic
@@ -103,8 +101,11 @@ class EstimatorBinder:
         if takes(part.table, "frame", self._point):
             return self._ordinary(name, part, asked), described
         analysis = self._with_statistics(name, self._compiled(part, asked), described)
-        by_name = self._scenario.named_truths
-        if options or self._judge or analysis.statistics or holds_code(analysis) or by_name:
+        # A trace takes time, and one of our estimators with a formula has been checked without.
+        unchecked = options.keys() & {"se", "interval"} or (
+            analysis.recipe is None and (options or self._scenario.named_truths)
+        )
+        if unchecked or self._judge or analysis.statistics or holds_code(analysis):
             self._tracer.probe(self._task(analysis))
         return cast(analysis, np.float64), described
 
@@ -131,11 +132,11 @@ class EstimatorBinder:
             estimator, recipe = self._formula(estimator, options)
             if not is_function:
                 self._check_covers(recipe, asked)
-            data = jax.eval_shape(partial(self._design, recipe), scenario.shapes)
+            data = Data(np.broadcast_to(0.0, (scenario.supply.n, len(recipe.columns))), None)
         elif needy := sorted(options.keys() & set(_OF_FORMULA)):
             raise ValueError(f"{needy[0]} goes with a formula. Give one.")
         elif scenario.named and not is_function:
-            names = scenario.column_names
+            names = list(scenario.column_types)
             raise ValueError(
                 f"The scenario returns named columns ({', '.join(names)}), so it needs a formula, "
                 f'as in {{"method": mf.{type(estimator).__name__}(...), "formula": '
@@ -155,9 +156,6 @@ class EstimatorBinder:
         estimator.check(*data.x.shape)
         estimator, given = estimator.prepare(data)
         return analysis.replace(estimator=estimator, groups=None if given is data else given.groups)
-
-    def _design(self, recipe: Recipe, draw: Any) -> Any:
-        return Designs(self._source, draw, Solver()).get(recipe, False).work.data
 
     def _formula(self, estimator: Estimator, options: dict[str, Any]) -> tuple[Estimator, Recipe]:
         from manyfit.study.define.formulas import read_formula
@@ -195,7 +193,7 @@ class EstimatorBinder:
         if analysis.recipe is None:
             inputs += free & {"columns"}
         if analysis.recipe is None and scenario.named:
-            inputs = [each for each in inputs if each not in ("x", "y")] + scenario.column_names
+            inputs = [each for each in inputs if each not in ("x", "y")] + [*scenario.column_types]
         if "rng" in free:
             raise ValueError(
                 "A function with rng is ordinary Python, and must take its data as frame. Compiled "

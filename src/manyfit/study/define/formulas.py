@@ -2,7 +2,7 @@
 
 import ast
 from collections.abc import Callable, Mapping
-from contextlib import suppress
+from functools import lru_cache
 from typing import Any
 
 import jax
@@ -38,31 +38,41 @@ def read_formula(
     Levels and splines depend on the data, and only then is ``trial`` asked for some.
     """
 
-    def read(data: pd.DataFrame) -> tuple[Recipe, bool]:
-        frame = _model_frame(formula, settings, data, arrays)
-        frame.outcome(binomial)  # which refuses a response of several categories
-        factors = [v.levels for v in frame.encoder.variables if v.levels is not None]
-        recipe = _recipe(frame, settings, labels)
-        shapes = {name: jax.ShapeDtypeStruct((2,), float) for name in types}
-        try:
-            jax.eval_shape(lambda columns: Evaluation(recipe)(columns, None, True), shapes)
-        except Exception:  # such as a function with no compiled form
-            recipe = recipe._replace(compiled=False)
-        return recipe, recipe.compiled and all(f.inferred_type == "boolean" for f in factors)
-
-    if not labels:
-        with suppress(ValueError):  # the fault may lie in the stand-in's values
-            recipe, settled = read(_stand_in(types))
-            if settled:
-                return recipe
-    return read(trial())[0]
+    given = formula, tuple(settings.items()), binomial, arrays
+    if not labels and (recipe := _without_data(*given, tuple(types.items()))):
+        return recipe
+    return _read(*given, trial(), labels)[0]
 
 
-def _stand_in(types: Mapping[str, Any]) -> pd.DataFrame:
+@lru_cache(maxsize=256)
+def _without_data(
+    formula: str, settings: Any, binomial: bool, arrays: bool, types: Any
+) -> Recipe | None:
+    """From stand-in values, if no values could give another."""
     rows = np.arange(_STAND_IN_ROWS)
-    by_kind = {"b": rows % 2 == 0, "i": rows, "u": rows}
-    shares = (rows + 0.5) / len(rows)
-    return pd.DataFrame({name: by_kind.get(kind.kind, shares) for name, kind in types.items()})
+    by_kind, shares = {"b": rows % 2 == 0, "i": rows, "u": rows}, (rows + 0.5) / len(rows)
+    data = pd.DataFrame({name: by_kind.get(dtype.kind, shares) for name, dtype in types})
+    try:
+        recipe, frame = _read(formula, settings, binomial, arrays, data, {})
+    except ValueError:  # the fault may lie in these values
+        return None
+    factors = [v.levels for v in (frame.response, *frame.encoder.variables) if v.levels is not None]
+    settled = recipe.compiled and all(levels.inferred_type == "boolean" for levels in factors)
+    return recipe if settled else None
+
+
+def _read(
+    formula: str, settings: Any, binomial: bool, arrays: bool, data: pd.DataFrame, labels: Any
+) -> tuple[Recipe, ModelFrame]:
+    frame = _model_frame(formula, dict(settings), data, arrays)
+    frame.outcome(binomial)  # which refuses a response of several categories
+    recipe = _recipe(frame, dict(settings), labels)
+    shapes = dict.fromkeys(data, jax.ShapeDtypeStruct((2,), float))
+    try:
+        jax.eval_shape(lambda columns: Evaluation(recipe)(columns, None, True), shapes)
+    except Exception:  # such as a function with no compiled form
+        recipe = recipe._replace(compiled=False)
+    return recipe, frame
 
 
 def _model_frame(

@@ -201,14 +201,9 @@ class BoundScenario:
 
     @cached_property
     def column_types(self) -> dict[str, Any]:
-        shapes = jax.eval_shape(self.supply.source.columns, self.shapes)
-        return {name: shapes[name].dtype for name in self.column_names}
-
-    @cached_property
-    def column_names(self) -> list[str]:
-        names: list[str] = []
-        jax.eval_shape(lambda draw: names.extend(self.supply.source.columns(draw)), self.shapes)
-        return names
+        rowless = jax.tree.map(lambda s: np.zeros((0, *s.shape[1:]), s.dtype), self.shapes.data)
+        columns = self.supply.source.columns(Draw(rowless, None))
+        return {name: column.dtype for name, column in columns.items()}
 
     def trial_frame(self) -> "pd.DataFrame":
         return _joined(self.samples, self.supply.source.terms)

@@ -75,10 +75,9 @@ class Program(NamedTuple):
 
     def _stream(self, number: int, purpose: int) -> Callable[[], np.random.Generator]:
         """The maker of a replication's generator. A library may use the global ones instead."""
-        entropy = [*self.cell_key, purpose, number]
-        words = np.random.SeedSequence(entropy, spawn_key=[0]).generate_state(2)
-        np.random.seed(words)
-        random.seed(words.tobytes())
+        entropy = np.array([*self.cell_key, purpose, *divmod(number, 2**32)], np.uint32)
+        np.random.seed(entropy)
+        random.seed(entropy.tobytes())
         return lambda: np.random.Generator(np.random.PCG64(entropy))
 
     def draw(self, number: int) -> Sample:

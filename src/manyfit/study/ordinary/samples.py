@@ -1,6 +1,7 @@
 """One replication's data on the host, as ordinary Python draws and reads them."""
 
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -47,7 +48,20 @@ class Sample(NamedTuple):
         """A copy, which its reader is free to change."""
         import pandas as pd
 
-        return pd.DataFrame(self.columns(terms), copy=True)
+        columns = self.columns(terms)
+        if not isinstance(columns, dict):
+            return columns.copy()
+        # Making an index of text would take most of the time.
+        frame = pd.DataFrame(dict(enumerate(columns.values())), copy=True)
+        frame.columns = _index(tuple(columns)).view()
+        return frame
+
+
+@lru_cache(maxsize=16)
+def _index(names: tuple[str, ...]) -> "pd.Index":
+    import pandas as pd
+
+    return pd.Index(names)
 
 
 def as_sample(returned: Any) -> Sample:

@@ -8,7 +8,7 @@ import sys
 import threading
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from manyfit.study.ordinary import packing
@@ -76,7 +76,7 @@ def _submit(run: str, program: Program, *arguments: Any) -> list[Finished]:
     from joblib.externals.loky.process_executor import ShutdownExecutorError, TerminatedWorkerError
 
     while True:
-        surroundings = os.getcwd(), list(sys.path), dict(os.environ)
+        surroundings = _surroundings()
         executor, sound = _executor(surroundings), False
         try:
             with _allowed_children():
@@ -109,6 +109,27 @@ def _allowed_children() -> Iterator[None]:
         with _lock:
             _calls -= 1
             process.daemon = _was_daemon and not _calls
+
+
+def _surroundings() -> Any:
+    """What a new process would inherit, and an idle one may have had otherwise."""
+    return os.getcwd(), list(sys.path), dict(os.environ)
+
+
+def start_workers(count: int) -> None:
+    """Have this many ready, without waiting, so that they import while the study is checked."""
+    surroundings = _surroundings()
+    executors = [_executor(surroundings) for _ in range(count)]
+    with _allowed_children():
+        for executor in executors:
+            with suppress(RuntimeError):  # one that has died is replaced when it is next used
+                executor.submit(_import_pandas)
+    with _lock:
+        _idle.extend((executor, surroundings) for executor in reversed(executors))
+
+
+def _import_pandas() -> None:
+    import pandas  # noqa: F401
 
 
 def _executor(surroundings: Any) -> Any:
