@@ -113,6 +113,19 @@ def test_a_function_that_returns_our_fit_can_ask_for_a_sandwich(results, frames)
     )
 
 
+def test_a_returned_fit_has_profile_intervals_if_its_estimator_does():
+    def events(estimator):
+        return lambda y, age: estimator.fit(mf.Data(jnp.vander(age, 2), 1.0 * (y > 0)))
+
+    def traced(estimator):
+        table = {"function": events(estimator), "estimands": {"age": 0}}
+        (setup,) = Binder(mf.Study(confounded, {"one": table}, grid={"n": [40]})).setups()
+        return setup.tracer.probe(setup.task(["one"]))[1]
+
+    assert traced(mf.IWLS("binomial")).lower is None
+    assert traced(mf.Firth("binomial")).lower.shape == (1,)
+
+
 def test_the_notes_name_an_assumed_distribution(results):
     assert results.cells[0].degrees == {"bare": "the normal distribution"}
     assert "normal distribution" in " ".join(results.table("coverage:age").split())

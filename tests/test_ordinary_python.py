@@ -1,5 +1,6 @@
 """Scenarios and estimators in ordinary Python, beside compiled ones."""
 
+import multiprocessing
 import os
 import sys
 import warnings
@@ -11,6 +12,7 @@ from scipy import stats
 
 import manyfit as mf
 from manyfit.scenarios import Regression
+from manyfit.study.ordinary import workers
 
 COUNT = 20
 SHIFT = {"by": 0.0}
@@ -101,8 +103,6 @@ def test_draws_depend_on_seed_cell_and_replication_alone(study, results):
 
 
 def test_workers_do_without_jax():
-    from manyfit.study.ordinary import workers
-
     workers.dismiss()
     assert (rows_of(study_of(noisy=noisy).run(), "noisy")["se"] == 0).all()
 
@@ -180,6 +180,14 @@ def test_a_frame_gets_a_compiled_scenarios_data_and_test_set():
     np.testing.assert_allclose(mine, ours, rtol=1e-8)
     seconds = found.summary("time")["value"]
     assert len(seconds) == 2 and (seconds > 0).all()
+
+
+def test_a_daemon_can_have_workers(monkeypatch, results):
+    monkeypatch.setattr(multiprocessing.current_process(), "daemon", True)
+    workers.dismiss()
+    found = study_of(first=first_response).run()
+    assert rows_of(found, "first")["estimate"].equals(rows_of(results, "first")["estimate"])
+    assert multiprocessing.current_process().daemon
 
 
 def test_a_returned_fit_keeps_its_profile_interval():

@@ -25,11 +25,18 @@ __all__ = ["Study", "StudyResults", "load_study"]
 class Study(Definition):
     """A scenario and named estimators, over the cells of a grid.
 
-    ``scenario`` is a ``scenarios.Regression``, or a function of ``key`` that returns
-    ``(x, y, truth)``. ``estimators`` maps names to estimators, or to functions of ``x`` and ``y``.
+    ``scenario`` is a ``scenarios.Regression``, or a function that returns ``(x, y, truth)`` or two
+    dicts, ``(columns, truths)``. ``estimators`` maps names to estimators, to functions, or to
+    tables such as ``{"method": OLS(), "formula": "y ~ dose", "estimands": {"effect": "dose"}}``.
+    Functions are compiled, except that a scenario of ``rng`` and an estimator of ``frame`` are
+    ordinary Python, and run in worker processes.
+
     ``statistics`` maps names to functions of ``fit``. ``grid`` maps factors to their levels, and
     ``cells`` lists cells one by one. A factor sets the scenario's setting or a function's parameter
     of the same name, and any setting written "$factor".
+
+    ``test_set`` is the number of fresh rows on which to score predictions. ``timing`` records the
+    time of compiled fits too.
 
     ``level`` and ``alternative`` are those of the intervals and tests. ``target``, such as
     ``{"measure": "mse:slopes", "relative": 0.01}``, adds replications until it is met. ``table``

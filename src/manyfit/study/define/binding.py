@@ -29,8 +29,7 @@ from manyfit.study.define.trials import try_method
 from manyfit.study.measures.columns import GROUPS
 from manyfit.study.ordinary.names import estimand_named
 from manyfit.study.ordinary.workers import start_workers
-from manyfit.study.run.analysis import QUANTITIES
-from manyfit.study.run.ordinary import score_names
+from manyfit.study.run.analysis import QUANTITIES, Analysis
 
 MOST_BYTES = 2**31  # that the fits of one data set may work on
 MOST_CHUNKS = 2_000_000
@@ -38,6 +37,7 @@ _CHUNK_NUMBERS = 2**26  # about a second's work for one core
 _MOST_PER_CHUNK = 2**14
 # Nothing says how long ordinary Python takes, and every machine must cut the work alike.
 _ORDINARY_CHUNKS, _FEWEST_ORDINARY, _MOST_ORDINARY = 32, 25, 1000
+_COPIES_OF_TEST_SET = 4
 _MOST_STARTED_EARLY = 8  # workers, which a run on a cluster will not need
 
 
@@ -99,7 +99,7 @@ class Binder:
                 yield from setup.source.terms or ()
             for method in setup.methods.values():
                 with engine_settings():
-                    names = score_names(method.judge) if method.predicts else []
+                    names = method.judge.names if method.predicts else []
                 yield from names
         yield from QUANTITIES if any(setup.compiled for setup in setups) else ()
         for task in (setup.task([name]) for setup in setups for name in setup.compiled):
@@ -132,7 +132,9 @@ class Binder:
                     analyses[name], described[name] = binder.bind(name, part)
 
         supply = scenario.supply
-        numbers = row_numbers(analyses, supply.n, supply.width) + self._further(scenario, analyses)
+        numbers = row_numbers(analyses, supply.n, supply.width) + _further_numbers(
+            scenario, analyses
+        )
         if 8 * numbers > MOST_BYTES:
             raise ValueError(
                 f"One data set{where} needs about {8 * numbers / 2**30:,.1f} GiB, and the limit is "
@@ -168,17 +170,6 @@ class Binder:
             raise ValueError(f"No estimator applies{where}.")
         return parts
 
-    def _further(self, scenario: BoundScenario, analyses: dict[str, Any]) -> int:
-        """The numbers that a replication's test set and clusters work on."""
-        supply = scenario.supply
-        tested = 4 * (supply.data_numbers - supply.n * supply.width)
-        clusters = None if scenario.named else scenario.shapes.data.clusters
-        recipes = filter(None, (getattr(each, "recipe", None) for each in analyses.values()))
-        widths = [len(recipe.columns) for recipe in recipes if "clusters" in recipe.labels]
-        if widths:  # labels that are drawn have a slot for every row
-            clusters, width = Clusters(np.empty(supply.n), supply.n), max(widths)
-        return tested + cluster_workload(clusters, width if widths else supply.width)
-
     def _chunk(self, setup: Setup) -> int:
         workloads = (each.workload(setup.n, setup.width) for each in setup.compiled.values())
         work = setup.data_numbers + sum(workloads)
@@ -193,6 +184,18 @@ class Binder:
 
 def _where(labels: dict[str, Any]) -> str:
     return f" in the cell [{name_of(labels)}]" if labels else ""
+
+
+def _further_numbers(scenario: BoundScenario, analyses: dict[str, Any]) -> int:
+    """Those that a replication's test set and clusters work on."""
+    supply = scenario.supply
+    clusters = [(None if scenario.named else scenario.shapes.data.clusters, supply.width)]
+    for each in analyses.values():
+        if isinstance(each, Analysis) and each.recipe and "clusters" in each.recipe.labels:
+            # Labels that are drawn have a slot for every row.
+            clusters.append((Clusters(np.empty(supply.n), supply.n), len(each.terms)))
+    tested = supply.data_numbers - supply.n * supply.width
+    return _COPIES_OF_TEST_SET * tested + max(cluster_workload(*each) for each in clusters)
 
 
 def _with_cell(setup: Setup, **changes: Any) -> Setup:

@@ -21,7 +21,8 @@ from manyfit.study.define.specs import as_table, class_and_settings, takes
 from manyfit.study.ordinary.answers import Asked
 from manyfit.study.ordinary.names import Wanted, covered, estimand_named, no_estimand
 from manyfit.study.ordinary.program import ORDINARY_ESTIMATOR_INPUTS, Method
-from manyfit.study.run.analysis import Analysis, Judge
+from manyfit.study.run.analysis import Analysis
+from manyfit.study.run.judging import Judge
 from manyfit.study.run.recipes import Recipe
 from manyfit.study.run.replication import Replication
 from manyfit.study.run.statistics import STATISTIC_INPUTS, Statistic, built_in_statistic

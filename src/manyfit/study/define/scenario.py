@@ -48,7 +48,8 @@ class BoundScenario:
     ) -> None:
         values = {name: value for name, value in point.values.items() if name not in shared}
         self._keys = key_from(study.seed, describe(values)), key_from(study.seed)
-        self._program = Program(None, {}, *(tuple(key.tolist()) for key in self._keys))
+        cell_key, fixed_key = (tuple(key.tolist()) for key in self._keys)
+        self._program = Program(None, {}, cell_key, fixed_key)
         self._point, self._tracer, self._test = point, tracer, study.test
         self.stamp: Stamp | None = None
         table, packer = as_table(study.scenario, "kind", point), Packer({})

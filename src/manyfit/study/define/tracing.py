@@ -24,6 +24,11 @@ from manyfit.study.ordinary.program import Function
 from manyfit.study.run.replication import Replication
 from manyfit.study.run.sources import Sampler
 
+_NOT_JAX = (
+    "\nThis function is compiled. To use NumPy or another package, let a scenario take rng, or an "
+    "estimator take frame: it then runs as ordinary Python."
+)
+
 
 def signature(tree: Any) -> Any:
     """Equal for arguments that share a compiled program."""
@@ -119,7 +124,8 @@ class Tracer:
             except ValueError:
                 raise
             except Exception as error:
-                raise ValueError(f"{type(error).__name__}: {error}") from error
+                hint = _NOT_JAX if isinstance(error, jax.errors.JAXTypeError) else ""
+                raise ValueError(f"{type(error).__name__}: {error}{hint}") from error
         return self._probed[key]
 
 

@@ -12,7 +12,6 @@ from manyfit.study.define.stamps import same
 from manyfit.study.ordinary.answers import Answer, assumes_normal
 from manyfit.study.ordinary.program import Attempt, Finished, Method
 from manyfit.study.ordinary.samples import Sample
-from manyfit.study.run.analysis import check_response
 from manyfit.study.run.returns import NORMAL
 
 TRIAL_DRAWS, _TRIAL_FITS = 5, 3
@@ -33,7 +32,7 @@ class Tried(NamedTuple):
 
 def _successes(attempt: Callable[[list[int]], list[Attempt]], count: int) -> tuple[list[Any], Any]:
     """What the first replications gave, and what the first to succeed gives a second time."""
-    numbers, seen = list(range(count)), {}
+    numbers, seen = list(range(count)), dict[int, Attempt]()
     while True:
         seen |= dict(zip(numbers, attempt(numbers), strict=True))
         failures = [(number, each) for number, each in seen.items() if each.error]
@@ -91,7 +90,7 @@ def try_method(setup: Setup, name: str, method: Method, place: str) -> Tried:
     )
     if method.predicts:
         for sample in filter(None, setup.samples([0])):
-            check_response(method.judge.response, sample.columns(setup.source.terms))
+            method.judge.check_response(sample.columns(setup.source.terms))
     numbers = [number for answer in answers for number in _numbers(answer)]
     if again and not same(_numbers(answers[0]), _numbers(again)):
         warnings.warn(f"{place} {_UNSEEDED}", stacklevel=2)

@@ -101,7 +101,7 @@ def as_answer(returned: Any, asked: Asked, test: Any) -> Answer:
         return _of_our_fit(returned, asked, test)
     if asked.se or asked.interval:
         raise BadReturn("se and interval are for a function that returns one of manyfit's fits.")
-    if hasattr(returned, "to_dict") and np.ndim(returned) == 1:  # a series, such as params
+    if type(returned).__name__ == "Series":  # such as statsmodels' params
         returned = returned.to_dict()
     if (named := as_named(returned, asked)) is None:
         return _of_vector(returned, asked)
@@ -186,6 +186,10 @@ def _of_our_fit(fit: Any, asked: Asked, test: Any) -> Answer:
     predicts = test is not None and by_formula
     if not (places or predicts):
         raise no_estimand(terms, asked.known)
+    if fit.status:
+        failed = Estimate(*[np.nan] * len(Estimate._fields))
+        nowhere = np.full(len(test), np.nan) if predicts else None
+        return Answer(dict.fromkeys(places, failed), int(fit.status), nowhere)
     columns = [fit.coef, fit.standard_errors(asked.se), fit.degrees_of_freedom(asked.se)]
     if profiles(fit.estimator, fit.cov_type, asked):
         tidy = fit.tidy(asked.level, method="profile")
@@ -194,6 +198,4 @@ def _of_our_fit(fit: Any, asked: Asked, test: Any) -> Answer:
     columns += [np.full(len(terms), np.nan)] * (len(Estimate._fields) - len(columns))
     estimates = {name: Estimate(*(float(c[j]) for c in columns)) for name, j in places.items()}
     predictions = np.asarray(fit.predict(test), float) if predicts else None
-    # A fit can fail as a whole and still determine these coefficients.
-    determined = places and all(np.isfinite(each.estimate) for each in estimates.values())
-    return Answer(estimates, 0 if determined else int(fit.status), predictions)
+    return Answer(estimates, 0, predictions)

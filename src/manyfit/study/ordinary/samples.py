@@ -99,7 +99,7 @@ def _sample(data: Any, truth: Any, extra: Mapping[str, Any]) -> Sample:
 def _column(values: Any) -> Any:
     """A series gives up its index, so that rows are matched by position."""
     if np.ma.isMaskedArray(values):
-        return values.astype(float).filled(np.nan)
+        return np.ma.filled(values.astype(float), np.nan)
     values = getattr(values, "values", values)
     if hasattr(values, "isna"):  # one of pandas' own arrays, such as a categorical
         return values.copy()

@@ -77,14 +77,15 @@ def _submit(run: str, program: Program, *arguments: Any) -> list[Finished]:
 
     while True:
         surroundings = _surroundings()
-        executor, sound = _executor(surroundings), False
+        executor, future, sound = _executor(surroundings), None, False
         try:
             with _allowed_children():
-                finished = executor.submit(_work, run, program, *arguments).result()
-            sound = True
+                future = executor.submit(_work, run, program, *arguments)
+                finished, sound = future.result(), True
             return finished
         except (TerminatedWorkerError, ShutdownExecutorError) as error:
-            raise _Died from error
+            if future is not None:  # otherwise it died while idle, and this work is not to blame
+                raise _Died from error
         except _Outdated:
             continue
         finally:

@@ -2,7 +2,6 @@
 
 import zlib
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import field
 from typing import Any
 
@@ -10,21 +9,20 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from manyfit.core.checks import Unavailable
 from manyfit.core.data import Data, Fit
 from manyfit.core.status import Status, first, when
 from manyfit.core.value import Value, static
-from manyfit.estimators.contract import Estimator, Kind
+from manyfit.estimators.contract import Estimator
 from manyfit.estimators.fitted import Fitted
 from manyfit.estimators.function import Call
-from manyfit.families.model import Model
 from manyfit.numerics.elementary import divide
 from manyfit.numerics.samplers import subkey
-from manyfit.numerics.sums import dot, total
+from manyfit.numerics.sums import total
 from manyfit.solve.workspace import Workspace
 from manyfit.study.ordinary.answers import Asked, check_predictions, places_in_vector, profiles
 from manyfit.study.ordinary.names import covered, no_estimand, one_sided
 from manyfit.study.run.designs import Design, Designs
+from manyfit.study.run.judging import Judge
 from manyfit.study.run.recipes import GAPS, IRREGULAR, Recipe
 from manyfit.study.run.returns import NORMAL, RESIDUAL, Returned, returned_by
 from manyfit.study.run.statistics import Statistic
@@ -46,13 +44,6 @@ class Outcome(Value):
     fit: Fit | None
     estimands: tuple[str, ...] | None = static()  # None for the scenario's whole vector
     assumed: str = static()
-
-
-class Judge(Value):
-    """The model that scores predictions, and the column that they predict, if no formula says."""
-
-    model: Model
-    response: str = "y"
 
 
 class Analysis(Value):
@@ -98,7 +89,11 @@ class Analysis(Value):
             fit = fit.replace(se=se)
 
         found, statuses = self._statistics(Fitted(estimator, work, fit, key), places, designs)
-        scores, scoring = self._scores(fitted, returned, design, designs)
+        scores, scoring = dict[str, Array](), Status.OK
+        if self.judge is not None:
+            scores, scoring = self.judge.score(fitted, returned, design.test, designs)
+        elif returned.predictions is not None:
+            check_predictions(returned.predictions, None)
         if places == {} and not scores:
             raise no_estimand(self.terms, self.asked.known)
         quantities = {} if returned.estimands is not None else _quantities(estimator, work, fit)
@@ -226,55 +221,6 @@ class Analysis(Value):
             found = found | statistic(name, own, data, truth)
             statuses.append(own.status)
         return found, statuses
-
-    def _scores(
-        self, fitted: Fitted, returned: Returned, design: Design, designs: Designs
-    ) -> tuple[dict[str, Array], Any]:
-        """On the test set, for an estimator that can predict."""
-        from manyfit.study.measures.scores import scores
-
-        test, drawn, mean, eta = design.test, designs.draw.test, returned.predictions, None
-        if self.judge is None or drawn is None:
-            if mean is not None:
-                check_predictions(mean, None)
-            return {}, Status.OK
-        if test is None and mean is not None:
-            y = self.judge_column(designs.source.columns(drawn))
-            test = Data(None, y, 1.0 - jnp.isnan(y))
-        if mean is not None:
-            check_predictions(mean, len(test.y))  # type: ignore[union-attr]
-        elif test is not None and returned.estimands is None:
-            mean, eta = self._predict(fitted, returned.origin, test)
-        if test is None or mean is None:
-            return {}, Status.OK
-        return scores(self.judge.model, test, jnp.asarray(mean, float), fitted.work.solver, eta)
-
-    def judge_column(self, columns: Mapping[str, Any]) -> Array:
-        assert self.judge is not None
-        check_response(self.judge.response, columns)
-        return jnp.asarray(columns[self.judge.response], float)
-
-    def _predict(self, fitted: Fitted, origin: Any, test: Data) -> tuple[Any, Any]:
-        """The means, and the linear predictor if it is on the scale of the judge's link."""
-        estimator, fit = fitted.estimator, fitted.fit
-        if origin is not None and origin.data.x is fitted.work.data.x:
-            estimator = origin.estimator
-        if fit.coef.shape == test.x.shape[1:] and estimator.kind is not Kind.NONLINEAR:
-            eta = dot(fit.coef, test.x.T) + (0 if test.offset is None else test.offset)
-            with suppress(Unavailable):
-                mean, model = estimator.mean(eta, fit), estimator.model
-                plain = model is not None and estimator.kind is not Kind.TRANSFORMED
-                same = plain and model.link.name == self.judge.model.link.name  # type: ignore[union-attr]
-                return mean, eta if same else None
-        return None, None
-
-
-def check_response(response: str, columns: Any) -> None:
-    if response not in columns:
-        raise ValueError(
-            f"The data have no column {response!r} to score its predictions against. Name one, as "
-            'in test_set = {"rows": 1000, "response": "outcome"}.'
-        )
 
 
 def _quantities(estimator: Estimator, work: Workspace, fit: Fit) -> dict[str, Array]:

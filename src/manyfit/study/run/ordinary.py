@@ -3,33 +3,20 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import jax
 import numpy as np
 
-from manyfit.batch.engine import Task, map_parts
-from manyfit.core.data import Data
+from manyfit.batch.engine import map_parts
 from manyfit.core.estimate import Estimate
 from manyfit.core.status import Status
-from manyfit.solve.passes import Solver
 from manyfit.study.define.setup import Setup
-from manyfit.study.measures.scores import scores
 from manyfit.study.ordinary.answers import Answer
 from manyfit.study.ordinary.program import Attempt, Method
 from manyfit.study.ordinary.samples import Sample
-from manyfit.study.run.analysis import Judge
+from manyfit.study.run.judging import Judge
 from manyfit.study.run.records import Replicates
 from manyfit.study.run.supply import padded, room_for
 
 _NUMBERS_PER_ROW = 16  # that scoring works on
-
-
-class _Scoring(Task):
-    judge: Judge
-
-    def __call__(self, row: Any, solver: Solver) -> tuple[list[Any], list[Any]]:
-        y, weights, mean = row
-        found, status = scores(self.judge.model, Data(None, y, weights), mean, solver)
-        return [found], [status]
 
 
 def gathered(
@@ -82,7 +69,7 @@ def gathered(
 
 def status_of(answer: Answer, method: Method) -> Status:
     """An estimate that is absent or not finite is a failure, as it is in compiled code."""
-    names = answer.estimates if method.covers is None else method.covers
+    names = method.covers or ()
     whole = all(np.isfinite(answer.estimates.get(name, [np.nan])[0]) for name in names)
     whole &= answer.predictions is not None or not method.predicts
     return Status(answer.status or (Status.OK if whole else Status.NOT_CONVERGED))
@@ -100,15 +87,10 @@ def _scores(
         row = y, np.where(np.isnan(y), 0.0, weights), mean
         size = room_for(len(y))
         alike.setdefault(size, {})[i] = [padded(a, size - len(y), 0) for a in row]
-    found = {name: np.full(len(samples), np.nan) for name in score_names(judge)}
+    found = {name: np.full(len(samples), np.nan) for name in judge.names}
     for size, members in alike.items():
         rows = tuple(map(np.stack, zip(*members.values(), strict=True)))
-        (scored,) = map_parts(_Scoring(judge), rows, row_numbers=_NUMBERS_PER_ROW * size, threads=1)
+        (scored,) = map_parts(judge, rows, row_numbers=_NUMBERS_PER_ROW * size, threads=1)
         for name, values in scored.items():
             found[name][list(members)] = values
     return found
-
-
-def score_names(judge: Judge) -> list[str]:
-    row = (jax.ShapeDtypeStruct((2,), float),) * 3
-    return sorted(jax.eval_shape(lambda task, row: task(row, Solver()), _Scoring(judge), row)[0][0])

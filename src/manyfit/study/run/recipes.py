@@ -126,7 +126,7 @@ def _poly(x: Array, degree: int = 1, raw: bool = False, *, memory: _Memory) -> l
         return memory.learn(name, lambda: memory.sum(values))
 
     before, now, norm = jnp.zeros_like(x), jnp.ones_like(x), learn("norm0", jnp.ones_like(x))
-    ratio, basis = 0.0, []
+    ratio, basis = jnp.zeros_like(norm), []
     for k in range(1, degree + 1):
         before, now = now, (x - learn(f"centre{k}", x * now**2) / norm) * now - ratio * before
         norm, last = learn(f"norm{k}", now**2), norm
@@ -177,7 +177,7 @@ class Evaluation:
             weights = jnp.where(missing, 0.0, 1.0 if weights is None else weights)
         kept = None if weights is None else weights != 0
 
-        values, irregular = [], False
+        values, irregular = [], jnp.array(False)
         for variable in recipe.variables:
             arrays = self._evaluate(variable, columns, kept)
             if variable.levels is not None:

@@ -79,7 +79,7 @@ class Replicates:
     @staticmethod
     def join(parts: list["Replicates"]) -> "Replicates":
         """An array that only some of the parts have is NaN in the others."""
-        arrays = {}
+        arrays: dict[str, Any] = {}
         for name in _ARRAYS:
             given = [vars(part)[name] for part in parts]
             if shapes := [array.shape[:-1] for array in given if array is not None]:

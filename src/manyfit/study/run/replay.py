@@ -67,7 +67,7 @@ def replay(setup: Setup, number: int, estimators: str | Sequence[str] | None = N
     found = {
         name: _ordinary(setup, name, number, sample) for name in names if name in setup.methods
     }
-    compiled, fits = [name for name in names if name not in found], {}
+    compiled, fits = [name for name in names if name not in found], dict[str, Fit]()
     with engine_settings():
         fitter = Fitter(setup, [number], {0: sample} if setup.source.supplied else None, None, True)
         for piece in fitter.pieces(compiled) if compiled else ():
