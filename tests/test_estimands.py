@@ -133,7 +133,7 @@ def test_the_notes_name_an_assumed_distribution(results):
 
 def rare_site(key, n):
     x, u, noise = (jax.random.normal(k, (n,)) for k in jax.random.split(key, 3))
-    site = jnp.where(u > 1.5, 2, jnp.where(u < -1.5, -1, jnp.arange(n) % 2))
+    site = jnp.where(u < -1.5, -1, jnp.arange(n) % 2)
     return {"y": x + noise, "x": x, "site": site}, {"x": 1.0, "gap": 0.0}
 
 

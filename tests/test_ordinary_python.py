@@ -8,6 +8,7 @@ import warnings
 import numpy as np
 import pandas as pd
 import pytest
+import statsmodels.formula.api as smf
 from scipy import stats
 
 import manyfit as mf
@@ -50,9 +51,7 @@ def first_response(frame):
 
 
 def noisy(frame, rng):
-    return {
-        "effect": mf.Estimate(rng.normal() + np.random.normal(), se=float("jax" in sys.modules))
-    }
+    return {"effect": rng.normal() + np.random.normal()}
 
 
 COMPILED = {"method": mf.OLS(), "formula": "y ~ dose + arm", "estimands": {"effect": "dose"}}
@@ -104,7 +103,8 @@ def test_draws_depend_on_seed_cell_and_replication_alone(study, results):
 
 def test_workers_do_without_jax():
     workers.dismiss()
-    assert (rows_of(study_of(noisy=noisy).run(), "noisy")["se"] == 0).all()
+    study = study_of(loaded=lambda frame: mf.Estimate("jax" in sys.modules))
+    assert (rows_of(study.run(), "loaded")["estimate"] == 0).all()
 
 
 def test_exceptions_and_warnings_are_counted_and_replayed(study, results):
@@ -190,18 +190,16 @@ def test_a_daemon_can_have_workers(monkeypatch, results):
     assert multiprocessing.current_process().daemon
 
 
-def test_a_returned_fit_keeps_its_profile_interval():
-    def events(rng):
-        x = rng.normal(size=25)
-        return pd.DataFrame({"y": rng.random(25) < stats.norm.cdf(x), "x": x}), {"x": 1.7}
+def test_a_returned_fit_keeps_its_inference():
+    def ours(frame):
+        return mf.fit(mf.OLS(), "y ~ dose", frame)
 
-    def firth(frame):
-        return mf.fit(mf.Firth("binomial"), "y ~ x", frame)
-
-    replayed = mf.Study(events, {"firth": firth}, level=0.9).replay(0)
-    fit, found = firth(replayed.frame), replayed.estimates["firth"]["x"]
-    assert [found.lower, found.upper] == fit.conf_int(0.9, method="profile")[1].tolist()
-    assert found.p_value == fit.p_value[1]
+    replayed = study_of(
+        ours={"function": ours, "estimands": {"effect": "dose"}, "se": "hc1"}
+    ).replay(0)
+    fit = smf.ols("y ~ dose", replayed.frame).fit(cov_type="HC1")
+    expected = fit.params["dose"], fit.bse["dose"], fit.df_resid
+    np.testing.assert_allclose(replayed.estimates["ours"]["effect"][:3], expected)
 
 
 def broken(frame):

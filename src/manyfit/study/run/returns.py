@@ -35,8 +35,9 @@ def returned_by(call: Callable[[], Any], asked: Asked, has_design: bool) -> Retu
     if (named := as_named(value, asked)) is not None:
         return _of_names(named, asked)
     fit = as_fit(value, in_study=True)
+    fit = fit if fit.df is None else fit.replace(df=jnp.asarray(fit.df, float))
     if isinstance(value, Fit) and (found := [o for o in made if o.fit.coef is fit.coef]):
-        df = jnp.inf if found[0].estimator.fixed_dispersion else fit.df_resid
+        df = jnp.asarray(jnp.inf if found[0].estimator.fixed_dispersion else fit.df_resid, float)
         return Returned(fit if fit.df is not None else fit.replace(df=df), found[0])
     if (fit.se is None and fit.cov is None) or fit.df is not None:
         return Returned(fit)
@@ -44,7 +45,7 @@ def returned_by(call: Callable[[], Any], asked: Asked, has_design: bool) -> Retu
         return Returned(fit, assumed="t on its residual degrees of freedom")
     if has_design:
         return Returned(fit, assumed=RESIDUAL)
-    return Returned(fit.replace(df=jnp.inf), assumed=NORMAL)
+    return Returned(fit.replace(df=jnp.asarray(jnp.inf)), assumed=NORMAL)
 
 
 def _of_names(named: dict[Any, Any], asked: Asked) -> Returned:
