@@ -4,7 +4,7 @@ A step that has no rule here gets its arrays transposed back, so a missing rule 
 changes no result.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import groupby
 from typing import Any, NamedTuple
@@ -30,6 +30,21 @@ def in_lanes(function: Callable[[Any], Any], rows: Any) -> Any:
     rules = _Rules(lanes=given[0].shape[0])
     results = rules.values(rules.function(program)(*rules.arrays(given)), program.jaxpr.outvars)
     return jax.tree.unflatten(jax.tree.structure(shapes), [each.read() for each in results])
+
+
+def _stretches(plan: list[Planned]) -> Iterator[tuple[bool, list[Planned]]]:
+    """Runs of steps, and whether each can be one function.
+
+    A loop ends one, since short functions compile sooner, and side by side.
+    """
+    for native, steps in groupby(plan, lambda each: can_be_native(each.step)):
+        stretch = []
+        for each in steps:
+            stretch.append(each)
+            if each.step.primitive.name == "while":
+                yield native, stretch
+                stretch = []
+        yield native, stretch
 
 
 def _repays_a_function(stretch: list[Planned]) -> bool:
@@ -65,10 +80,8 @@ class _Rules(NamedTuple):
         """Each stretch of steps that can be one native function is."""
         plan, results = planned(program, given, self)
         done = 0
-        for apart, steps in groupby(
-            plan, lambda each: not self.native and can_be_native(each.step)
-        ):
-            done += len(stretch := list(steps))
+        for apart, stretch in [(False, plan)] if self.native else _stretches(plan):
+            done += len(stretch)
             if apart and _repays_a_function(stretch):
                 self.run_natively(stretch, {*results, *(s for e in plan[done:] for s in e.given)})
             else:
