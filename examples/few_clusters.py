@@ -29,8 +29,8 @@ study = mf.Study(
         "CR2": mf.OLS(),
         "GEE": gee,
     },
-    grid={"clusters": [6, 12, 24]},
-    replications=400,
+    grid={"clusters": [6, 12, 18]},
+    replications=250,
     labels={"clusters": "Number of clusters"},
 )
 
