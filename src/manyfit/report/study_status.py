@@ -42,8 +42,9 @@ def plan_table(plan: Plan, study: Definition) -> Table:
     ]
     if study.target is not None:
         notes.append("That is the least: the target adds replications until it is met.")
+    named = any(cell.estimands for cell in cells)  # then p counts estimands, and not columns
     columns: dict[str, Sequence[Any]] = {
-        "shape of X": [f"{cell.n} × {cell.p}" for cell in cells],
+        "rows" if named else "shape of X": [c.n if named else f"{c.n} × {c.p}" for c in cells],
         "estimators": [len(cell.estimators) for cell in cells],
         "chunks": [len(cell.slots()) for cell in cells],
     }

@@ -81,7 +81,7 @@ class Clustered(Value):
     def variance(self, model: Model, dispersion: Any) -> Any:
         """That of the random intercept."""
         if self.icc is None:
-            return jnp.square(self.sd)
+            return jnp.asarray(self.sd) ** 2
         return _LATENT_VARIANCE.get(model.link.name, dispersion) * self.icc / (1 - self.icc)
 
     def conditional(self, key: Array, eta: Array, model: Model, dispersion: Any) -> Array:

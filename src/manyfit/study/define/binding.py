@@ -55,7 +55,7 @@ class Binder:
         self._tracer = Tracer(self._factors.varying)
         # A folder whose estimators' factors have redrawn the data goes on that way.
         held = (point for point in self.points if point.id in self._stored)
-        self._pairs = not any(
+        self.pairs = not any(
             not self._stored[point.id].shared and self._unused(point) for point in held
         )
 
@@ -113,7 +113,7 @@ class Binder:
         """The factors across whose levels the cell has the same data."""
         if point.id in self._stored:
             return [name for name in self._unused(point) if name in self._stored[point.id].shared]
-        return self._unused(point) if self._pairs else []
+        return self._unused(point) if self.pairs else []
 
     def bind(self, point: GridPoint, trial: bool = True) -> Setup:
         """Without ``trial``, estimators in ordinary Python are not run, and so have no stamps."""

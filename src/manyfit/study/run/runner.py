@@ -143,10 +143,14 @@ def _in_folder(
     shard = WHOLE if options.shard is None else parse_shard(options.shard, earlier)
     keep = (stored is None or stored.estimates) if options.keep is None else options.keep
     store = Folder(out, run.definition.inference, keep, repair=True, shard=shard)
-    binder = Binder(run.definition, list(stored.held.values()) if stored else ())
-    setups = binder.setups()
-    registrar = Registrar(binder, setups, store, options.redo, tell)
-    cells = [setup.cell for setup in setups]
+    # An old folder's way of drawing is kept only while some of its results are.
+    for held in list(stored.held.values()) if stored else [], []:
+        binder = Binder(run.definition, held)
+        setups = binder.setups()
+        registrar = Registrar(binder, setups, store, options.redo, tell)
+        cells = [setup.cell for setup in setups]
+        if binder.pairs or any(map(registrar.holds, cells)):
+            break
     cells = cells if all(map(registrar.holds, cells)) else run.sized(cells)
     cells = list(map(registrar.adopt, cells))
     while True:

@@ -74,7 +74,9 @@ def _coded(estimates: Replicates, messages: dict[int, str]) -> tuple[np.ndarray,
     """Each row's place among the distinct messages, or -1, and those messages."""
     places = {text: i for i, text in enumerate(dict.fromkeys(messages.values()))}
     codes = np.full(len(estimates.status), -1, np.int32)
-    codes[[number - estimates.first for number in messages]] = [*map(places.get, messages.values())]
+    codes[[number - estimates.first for number in messages]] = [
+        places[text] for text in messages.values()
+    ]
     return np.tile(codes, len(estimates.terms)), list(places)
 
 
