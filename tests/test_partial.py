@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy import linalg, optimize
+from scipy import linalg, optimize, special
 
 import manyfit as mf
 from manyfit.core.estimability import Estimability
@@ -181,7 +181,20 @@ def test_the_cause_names_the_levels_without_a_claim_and_a_remedy():
     close(fit.predict({"area": means.index}), means)
 
 
-def test_the_pure_form_and_studies_go_on_failing_whole():
+def test_genes_on_one_design_have_the_deviance_of_their_groups_means():
+    x, counts = np.eye(P)[np.arange(N) % P], np.random.default_rng(6).poisson(5, (6, N))
+    counts[1, ::P], counts[2:5] = 0, 0
+    means = (counts @ x / x.sum(axis=0)) @ x.T
+
+    fit = mf.fit(POISSON, x, counts)
+
+    assert fit.partial.tolist() == [False, True, True, True, True, False]
+    close(fit.deviance, 2 * special.kl_div(counts, means).sum(axis=1))
+    close(fit.predict(), means)
+    close(fit.residuals(), counts - means)
+
+
+def test_the_pure_form_goes_on_failing_whole():
     r = R_ANSWERS["gaussian"]
     fit = mf.OLS().fit(mf.Data(r["x"][0], r["y"][0]))
     assert fit.partial is None and np.isnan(fit.coef).all()

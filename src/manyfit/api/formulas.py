@@ -1,6 +1,5 @@
 """One fit of a formula."""
 
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -13,6 +12,7 @@ from manyfit.batch.fitting import ready
 from manyfit.batch.layout import engine_settings
 from manyfit.batch.partial import fit_partially
 from manyfit.batch.snapshot import Snapshot
+from manyfit.core.callers import warn
 from manyfit.core.data import Data, Fit
 from manyfit.core.each import select
 from manyfit.core.status import Status
@@ -92,9 +92,9 @@ def fit_frame(estimator: Estimator, frame: ModelFrame, options: dict[str, Any]) 
     if cause:
         message = f"The fit failed with {Status(int(result.status)).name}: {printable(cause)}."
         message += " The result has all that the data do determine." if result.partial else ""
-        warnings.warn(message, FitWarning, stacklevel=3)
+        warn(message, FitWarning)
     else:
-        warn_of_failures(result.status, stacklevel=4, partial=result.partial)
+        warn_of_failures(result.status, partial=result.partial)
     return result
 
 

@@ -1,6 +1,5 @@
 """``manyfit.fit_groups``: one fit of a formula for each group of a long frame."""
 
-import warnings
 from collections.abc import Callable, Sequence
 from copy import deepcopy
 from typing import Any
@@ -13,13 +12,13 @@ from manyfit.api.group_fits import GroupFits
 from manyfit.api.result import FitWarning, Result, count_failures, warn_of_failures
 from manyfit.batch.arrays import as_numbers
 from manyfit.batch.fitting import check_options
+from manyfit.core.callers import warn
 from manyfit.core.checks import check_choice, check_count, check_level
 from manyfit.core.indexes import index_of, shared_index
 from manyfit.core.limits import check_memory
 from manyfit.core.status import Status
 from manyfit.estimators.contract import Estimator
 from manyfit.estimators.function import as_estimator
-from manyfit.frames.expressions import caller_frame
 from manyfit.frames.groups import chunks
 from manyfit.frames.model import ModelFrame
 from manyfit.frames.new_groups import new_rows
@@ -82,11 +81,10 @@ class Groups:
         check_memory(f"A table of {count:,} groups and {p:,} terms", count * p * _ROW_BYTES)
         self._frame, self._index = frame, index
         self._fits = GroupFits(estimator, frame, options)
-        stacklevel = caller_frame()[1]
         if unlabelled := frame.dropped - int(frame.dropped_by_group.sum()):
             message = f"{unlabelled:,} row(s) have no group label, and were dropped."
-            warnings.warn(message, FitWarning, stacklevel=stacklevel)
-        warn_of_failures(self._fits.status, "groups", stacklevel + 1, self._fits.partial)
+            warn(message, FitWarning)
+        warn_of_failures(self._fits.status, "groups", self._fits.partial)
 
     @property
     def keys(self) -> pd.DataFrame:

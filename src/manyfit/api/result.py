@@ -78,9 +78,7 @@ def count_failures(status: Any) -> dict[Status, int]:
     return {Status(code): int(count) for code, count in enumerate(counts) if code and count}
 
 
-def warn_of_failures(
-    status: Any, things: str = "fits", stacklevel: int = 0, partial: Any = False
-) -> None:
+def warn_of_failures(status: Any, things: str = "fits", partial: Any = False) -> None:
     """Warn once, with the counts by cause. ``partial`` marks those that have partial answers."""
     if failures := count_failures(status):
         causes = "; ".join(

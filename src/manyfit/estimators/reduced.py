@@ -69,20 +69,22 @@ class Reducing(Estimator, abstract=True):
         used = work.rows.mask(design.ones)
         idle, squares = aliasing(design, used)
         rank, aside = jnp.sum(~idle, dtype=used.dtype), jnp.zeros(used.shape, jnp.int8)
-        if separates := sets_rows_aside(estimator):
-            aside, direction = separation(design, self._sides(work), used > 0, idle * squares)
+        model = estimator.model if sets_rows_aside(estimator) else None
+        if model is not None:
+            sides = model.infinite_sides(work.rows.y)
+            aside, direction = separation(design, sides, used > 0, idle * squares)
             idle = aliasing(design, used * (aside == 0)).idle
 
         null = NullSpace.of(design, reduced(work, idle, aside))
         proven = null.exact
-        if separates:
+        if model is not None:
             # The proof: a direction that moves those rows to their sides, and no other at all.
             rough, moved = map(design.predict, (direction, dot(null.basis, direction)))
             proven &= ~anywhere((aside != 0) & ~(aside * moved > jnp.abs(rough) / 2))
         hopeless = ~idle.any() & (work.df_resid < estimator.spare_rows)
         earlier = first(
             when(work.invalid_rows | ~jnp.isfinite(squares).all(), Status.INVALID_DATA),
-            response_status(work, estimator.model) if separates else Status.OK,
+            Status.OK if model is None else response_status(work, model),
             solver.failure(~(proven & idle.any()), Status.DEGENERATE, sure=hopeless),
         )
         nothing_left = ~anywhere(used * (aside == 0) > 0) & anywhere(aside != 0)
@@ -101,12 +103,6 @@ class Reducing(Estimator, abstract=True):
             weights=None if fit.weights is None else jnp.where(nothing_left, 0, fit.weights),
             partial=Partial(status == Status.OK, solution, idle, aside, rank),
         )
-
-    def _sides(self, work: Workspace) -> Array:
-        model, y = self.estimator.model, work.rows.y
-        assert model is not None
-        (low, high), linked = model.mean_range, model.link.link(y)
-        return jnp.where(((y == low) | (y == high)) & jnp.isinf(linked), jnp.sign(linked), 0)
 
 
 def _only(determined: Array, fit: Fit) -> Fit:

@@ -1,14 +1,13 @@
 """New rows for fits by group: the group of each, and its terms as that group's fit had them."""
 
-import warnings
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from manyfit.core.callers import warn
 from manyfit.core.text import printable
-from manyfit.frames.expressions import caller_frame
 from manyfit.frames.groups import Grouping, number_groups
 from manyfit.frames.model import ModelFrame
 from manyfit.frames.rows import KeptRows
@@ -53,7 +52,7 @@ def _groups_of(source: Source, keys: pd.DataFrame) -> np.ndarray:
             f"No group was fitted for {group}, in {source.where(row)}. "
             f"Predictions are NaN in the {unseen.sum():,} row(s) of such groups."
         )
-        warnings.warn(printable(message), UserWarning, stacklevel=caller_frame()[1])
+        warn(printable(message))
     return np.append(np.where(places < 0, len(keys), places), len(keys))[found.codes]
 
 

@@ -18,7 +18,7 @@ from manyfit.inference.assumptions import durbin_watson, durbin_watson_statistic
 from manyfit.inference.covariance import covariance, degrees_of_freedom, named, standard_errors
 from manyfit.inference.likelihood import aic, bic, loglik, null_deviance, r2
 from manyfit.inference.overview import MEASURES, overview, plot_data
-from manyfit.inference.prediction import Prediction, predict, predict_interval
+from manyfit.inference.prediction import predict
 from manyfit.inference.profile import profile_interval, profile_tests
 from manyfit.inference.residuals import bayes_weights, cooks_distance, leverage, residuals
 from manyfit.inference.wald import Test, f_test, overall_statistic, wald_test
@@ -102,31 +102,11 @@ def _criterion(fitted: ReducedFitted, price: Array | float) -> Array:
     return price * count - 2 * _loglik(fitted)
 
 
-def _with_limits(fitted: ReducedFitted, x: Array | None, offset: Array | None) -> tuple[Array, Any]:
-    """Each row's limit, and the offset that takes its linear predictor there."""
-    if x is None:
-        limits, offset = fitted.limits, fitted.whole.data.offset if offset is None else offset
-    else:
-        limits = jnp.where(fitted.estimable(x), 0, jnp.nan)
-    return limits, limits if offset is None else limits + offset
-
-
-def _predict(fitted: ReducedFitted, x: Any = None, offset: Any = None, **given: Any) -> Array:
-    return predict(fitted, x, _with_limits(fitted, x, offset)[1], **given)
-
-
-def _predict_interval(
-    fitted: ReducedFitted, x: Any = None, offset: Any = None, **given: Any
-) -> Prediction:
-    limits, offset = _with_limits(fitted, x, offset)
-    x = None if x is None else fitted.without_idle(x)
-    mean, *rest = predict_interval(fitted, x, offset, **given)
-    return Prediction(mean, *_only(limits == 0, rest))
-
-
 def _residuals(fitted: ReducedFitted, kind: str = "response") -> Array:
     if kind == "response":
-        return fitted.whole.data.y - _predict(fitted)
+        data = fitted.whole.data
+        offset = fitted.limits if data.offset is None else fitted.limits + data.offset
+        return data.y - predict(fitted, offset=offset)
     found = residuals(fitted, kind)
     return _only(fitted.aside == 0, found) if kind == "quantile" else found
 
@@ -141,7 +121,7 @@ def _overview(fitted: ReducedFitted, cov: str | None = None) -> dict[str, Any]:
     found |= {"nobs": fitted.whole.rows.count, "se": _RULES[standard_errors](fitted, cov=cov)}
     with suppress(Unavailable):
         if "f" in found:
-            found["f"], _, _ = _overall(fitted, cov)
+            found["f"] = _overall(fitted, cov)[0]
             found["df_model"] = fitted.rank - fitted.on_all_rows.intercept[0]
     for name, measure in MEASURES.items():
         if name in found and has_rule(measure):
@@ -162,8 +142,6 @@ _RULES: dict[Statistic, Statistic] = {
     bic: lambda fitted: _criterion(fitted, jnp.log(fitted.whole.rows.count)),
     null_deviance: lambda fitted: null_deviance(fitted.on_all_rows),
     r2: lambda fitted: r2(fitted.on_all_rows),
-    predict: _predict,
-    predict_interval: _predict_interval,
     residuals: _residuals,
     bayes_weights: bayes_weights,
     leverage: _by_row_left(leverage),
