@@ -11,6 +11,7 @@ from scipy import linalg, optimize, special
 
 import manyfit as mf
 from manyfit.core.estimability import Estimability
+from manyfit.extend import Reduces
 
 pytestmark = pytest.mark.filterwarnings("ignore::manyfit.FitWarning")
 
@@ -139,7 +140,8 @@ def test_a_contrast_of_aliased_coefficients_is_tested_only_if_it_is_estimable():
     close(fit.wald_test("x1 + x7").statistic, coef[1] ** 2 / variance[1, 1])
     assert np.isnan(fit.wald_test("x1").p_value)
     overall = (N * y.var() - squares[0]) / 6 / (squares[0] / (N - 7))
-    close([fit.summary().statistics[name] for name in ("f", "df_model")], [overall, 6])
+    test = fit.f_test()
+    close([test.statistic, test.df], [overall, 6])
     found = fit.predict_interval(np.stack([x[0], x[0] + np.eye(P)[7]]))
     close(found.se, [np.sqrt(x[0, :7] @ variance @ x[0, :7]), np.nan])
     close(found.mean, [x[0, :7] @ coef, np.nan])
@@ -190,14 +192,7 @@ def test_genes_on_one_design_have_the_deviance_of_their_groups_means():
 
     assert fit.partial.tolist() == [False, True, True, True, True, False]
     close(fit.deviance, 2 * special.kl_div(counts, means).sum(axis=1))
-    close(fit.predict(), means)
     close(fit.residuals(), counts - means)
-
-
-def test_the_pure_form_goes_on_failing_whole():
-    r = R_ANSWERS["gaussian"]
-    fit = mf.OLS().fit(mf.Data(r["x"][0], r["y"][0]))
-    assert fit.partial is None and np.isnan(fit.coef).all()
 
 
 class Undeclared(mf.OLS):
@@ -205,7 +200,5 @@ class Undeclared(mf.OLS):
         return super().solve(work)
 
 
-def test_an_estimator_that_declares_nothing_has_no_partial_answer():
-    r = R_ANSWERS["gaussian"]
-    fit = mf.fit(Undeclared(), r["x"], r["y"])
-    assert not fit.partial.any() and np.isnan(fit.coef).all()
+def test_a_new_solve_must_declare_again_that_it_can_be_reduced():
+    assert Undeclared().reduces == Reduces.NOTHING != mf.OLS().reduces

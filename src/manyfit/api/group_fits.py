@@ -167,7 +167,7 @@ class GroupFits:
                 alike = group in lacking and not aside.any()  # as thousands of groups can be
                 key = (lacking[group], np.isnan(coef).tobytes()) if alike else group
                 if key not in known:
-                    found = status, estimator, coef, aside, lacking.get(group)
+                    found = status, estimator, np.asarray(coef), aside, lacking.get(group)
                     known[key] = explain_partial(frame, self.grouping.rows(group), *found)
                 self.causes[group] = known[key]
 

@@ -136,7 +136,7 @@ class Groups:
         fit, estimator = self._fits.fit, self._fits.one
         df = np.full(len(self), np.inf) if estimator.fixed_dispersion else fit.df_resid
         df = df if fit.df is None else fit.df
-        kept = coefficient_columns(*map(np.copy, (fit.coef, fit.se, df)), level)
+        kept = coefficient_columns(np.copy(fit.coef), np.copy(fit.se), np.copy(df), level)
         profiles = estimator.profiles_by_default and fit.cov_type == "model"
         if named(cov, fit.cov_type) == fit.cov_type and method is None and not profiles:
             return kept

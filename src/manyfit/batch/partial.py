@@ -78,7 +78,8 @@ def _all_zero(data: Data, wanted: np.ndarray) -> np.ndarray:
 
 def fit_reduced(estimator: Estimator, data: Data, **options: Any) -> Fit:
     """Of data sets known to have no whole fit. The statuses are their reduced problems'."""
-    return fit_batch(Reducing(estimator), data, **options | {"dtype": float, "on_device": False})
+    options.update(dtype=np.float64, on_device=False)
+    return fit_batch(Reducing(estimator), data, **options)
 
 
 def map_partially(

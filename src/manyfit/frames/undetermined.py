@@ -41,6 +41,6 @@ def partial_cause(
         which = f", among them all with {levels}" if levels else ""
         parts.append(f"{Status.NO_FINITE_MLE.explanation}: {rows} fitted perfectly{which}")
         remedies.append(finite_remedy(estimator))
-    unknown = [terms[j] for j in np.flatnonzero(np.isnan(coef))]
+    unknown = [terms[j] for j in np.flatnonzero(np.isnan(coef)).tolist()]
     parts.append(f"there is no estimate of {listed(unknown)}")
     return "; ".join(parts + remedies)

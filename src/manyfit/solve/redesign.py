@@ -20,8 +20,8 @@ class _Padded(Design):
     def factor(self, weights: Array | None, penalty: Array | None = None) -> Factor:
         filler = jnp.diag(self.idle.astype(self.x.dtype))
         factor = super().factor(weights, filler if penalty is None else filler + penalty)
-        basis = _Padded(**vars(factor.basis) | {"idle": self.idle})
-        return _PaddedFactor(*factor._replace(basis=basis))
+        fields: dict[str, Any] = {**vars(factor.basis), "idle": self.idle}
+        return _PaddedFactor(*factor._replace(basis=_Padded(**fields)))
 
 
 class _PaddedFactor(Factor):
