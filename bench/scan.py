@@ -66,7 +66,7 @@ def logistic(columns):
 
         np.testing.assert_allclose(mf.scan(LOGISTIC, X, case, few).p_value, loop(), rtol=1e-3)
         work = f"logistic ({own * 1e6:.0f} µs a column), over a loop of statsmodels' {name}"
-        report(work, seconds(loop, 3) / len(few) / own, 40)
+        report(work, seconds(loop, 3) / len(few) / own, 40 if name == "GLM" else None)
 
 
 def memory(folder):

@@ -121,7 +121,12 @@ def test_columns_can_lie_in_a_file_a_frame_or_a_sparse_matrix(tmp_path, monkeypa
     np.save(tmp_path / "by_person.npy", G.T.copy())
     changed = np.load(tmp_path / "by_person.npy", mmap_mode="c").T
     frame = pd.DataFrame(G, index=[f"rs{i}" for i in range(R)])
-    for columns in (np.load(tmp_path / "by_person.npy", mmap_mode="r").T, sp.coo_array(G), frame):
+    for columns in (
+        np.load(tmp_path / "by_person.npy", mmap_mode="r").T,
+        sp.coo_array(G),
+        G.astype(">i2"),
+        frame,
+    ):
         check(scan := mf.scan(mf.OLS(), X, Y, columns), expected)
     table = scan.tidy()
     assert table.term.tolist() == frame.index.tolist() and set(table.status) == {"OK"}

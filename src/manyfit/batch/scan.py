@@ -11,6 +11,7 @@ from scipy.linalg import solve_triangular
 from manyfit.batch.columns import Block, Columns
 from manyfit.batch.engine import Task, map_rows
 from manyfit.batch.fitting import fit_batch
+from manyfit.batch.transfer import Numbers
 from manyfit.core.data import Data
 from manyfit.core.each import varying
 from manyfit.core.status import Status
@@ -60,7 +61,9 @@ def scan_quickly(
     task = _ScanTask(cast(estimator, np.float64), null, closed_form)
     options = {"row_numbers": n if closed_form else _NUMBERS_PER_ROW * n, "threads": threads}
     for block in columns.blocks(np.arange(count), max(_BLOCK_BYTES // (8 * n), 1), counted):
-        found = map_rows(task, (block.values, block.seen), shared_design=True, **options)
+        # Bytes are converted within the program, where their tile stays in cache.
+        values = block.values if block.values.itemsize == 1 else Numbers(block.values)
+        found = map_rows(task, (values, block.seen), shared_design=True, **options)
         for whole, part in zip(effects, found, strict=True):
             whole[block.index] = part
         doubted = found.status == DOUBTFUL
@@ -82,6 +85,7 @@ def _null_fit(estimator: Estimator, data: Data, counted: np.ndarray) -> NullFit 
     fit = fit_batch(estimator, data, with_weights=True)
     if fit.status[0] != Status.OK:
         return None
+    data = jax.tree.map(lambda part: np.asarray(part, np.float64), data)
     x, weights, coef = np.where(counted[:, None], data.x, 0.0), fit.weights[0], fit.coef[0]
     offset = 0 if data.offset is None else data.offset
     residuals = np.where(counted, data.y - offset - x @ coef, 0)
@@ -90,7 +94,7 @@ def _null_fit(estimator: Estimator, data: Data, counted: np.ndarray) -> NullFit 
         x, coef = solve_triangular(upper, x.T, trans="T").T, upper @ coef
         residuals -= x @ ((weights * residuals) @ x)
     projector = np.column_stack([x, residuals]) * weights[:, None]
-    data = cast(data.replace(x=x), np.float64)
+    data = data.replace(x=x)
     design, deviance = _shared_design(x), weights @ residuals**2
     largest = np.abs(x).max(axis=0)
     return NullFit(data, design, largest, coef, weights, projector, deviance, np.float64(spare))
