@@ -119,9 +119,9 @@ def scan(
         found = coef, se, tests["statistic"], tests["p_value"], df, status
         size = max(_DESIGN_BYTES // (8 * n * (p + 1)), 1)
         for block in source.blocks(np.flatnonzero(status == DOUBTFUL), size, counted):
-            parts = _in_full(select(estimator, block.index), data, block, options)
+            parts = _in_full(select(estimator, block.positions), data, block, options)
             for whole, part in zip(found, parts, strict=True):
-                whole[block.index] = part
+                whole[block.positions] = part
     warn_of_failures(status)
     return Scan(*found, axes_of(columns)[0] if axes_of(columns) else range(source.count))
 
@@ -129,8 +129,8 @@ def scan(
 def _in_full(estimator: Estimator, data: Data, block: Block, options: Any) -> list[np.ndarray]:
     """The fields of a ``Scan``, from ordinary fits of a few whole designs."""
     n, p = data.x.shape
-    check_dense(n, p + 1, len(block.index))
-    x, weights = np.empty((len(block.index), n, p + 1)), data.weights
+    check_dense(n, p + 1, len(block.positions))
+    x, weights = np.empty((len(block.positions), n, p + 1)), data.weights
     x[..., :p], x[..., p] = data.x, block.values
     if block.seen is not None:
         weights = np.where(block.seen, 1.0 if weights is None else weights, 0)

@@ -16,7 +16,7 @@ Missing = Literal["fail", "drop", "mean"]
 
 
 class Block(NamedTuple):
-    index: np.ndarray  # of these columns among all
+    positions: np.ndarray  # of these columns among all
     values: np.ndarray  # with each column's mean for its missing values, unless those fail it
     seen: np.ndarray | None  # if rows with missing values are dropped, the others
 

@@ -53,21 +53,23 @@ def scan_quickly(
 ) -> Effect:
     """The status is DOUBTFUL for each column that must be fitted in full, which may be all."""
     count, n = columns.count, len(data.y)
-    effects = Effect(*np.full((3, count), np.nan), np.full(count, DOUBTFUL, np.int32))
+    coef, se, df = np.full((3, count), np.nan)
+    effects = Effect(coef, se, df, np.full(count, DOUBTFUL, np.int32))
     if (null := _null_fit(estimator, data, counted)) is None:
         return effects
     linear = estimator.model is not None and estimator.model.linear
     closed_form = linear and columns.missing != "drop"
     task = _ScanTask(cast(estimator, np.float64), null, closed_form)
-    options = {"row_numbers": n if closed_form else _NUMBERS_PER_ROW * n, "threads": threads}
+    options: dict[str, Any] = {"shared_design": True, "threads": threads}
+    options["row_numbers"] = n if closed_form else _NUMBERS_PER_ROW * n
     for block in columns.blocks(np.arange(count), max(_BLOCK_BYTES // (8 * n), 1), counted):
         # Bytes are converted within the program, where their tile stays in cache.
         values = block.values if block.values.itemsize == 1 else Numbers(block.values)
-        found = map_rows(task, (values, block.seen), shared_design=True, **options)
+        found = map_rows(task, (values, block.seen), **options)
         for whole, part in zip(effects, found, strict=True):
-            whole[block.index] = part
+            whole[block.positions] = part
         doubted = found.status == DOUBTFUL
-        effects.status[block.index[doubted]] = _plain_faults(null, block, doubted, counted)
+        effects.status[block.positions[doubted]] = _plain_faults(null, block, doubted, counted)
     return effects
 
 
@@ -90,7 +92,7 @@ def _null_fit(estimator: Estimator, data: Data, counted: np.ndarray) -> NullFit 
     offset = 0 if data.offset is None else data.offset
     residuals = np.where(counted, data.y - offset - x @ coef, 0)
     for _ in range(2):  # the second time takes out the rounding of the first
-        upper = np.linalg.qr(x * np.sqrt(weights)[:, None], mode="r")
+        upper: Any = np.linalg.qr(x * np.sqrt(weights)[:, None], mode="r")
         x, coef = solve_triangular(upper, x.T, trans="T").T, upper @ coef
         residuals -= x @ ((weights * residuals) @ x)
     projector = np.column_stack([x, residuals]) * weights[:, None]

@@ -20,7 +20,7 @@ _MOST_BY_COLUMN = 8  # dense columns: beyond this a weighted copy of them repays
 
 def design_of(x: Array | SparseMatrix, *, careful: bool = False, shared: bool = False) -> Design:
     if isinstance(x, SparseMatrix):
-        return SparseDesign(careful=careful, matrix=x, idle=None)
+        return SparseDesign(careful=careful, matrix=x, idle=None)  # type: ignore[call-arg]
     return Design.of(x, careful=careful, shared=shared)
 
 

@@ -80,7 +80,7 @@ def add_to_likelihood(
     score = Likelihood.of(model, work.rows).terms(null.design.predict(null.coef)).score
     if seen is not None:
         work = Workspace(data.replace(weights=work.rows.weigh(seen.astype(score.dtype))), solver)
-    work.design = AppendedDesign(careful=False, common=null.design, column=column)
+    work.design = AppendedDesign(careful=False, common=null.design, column=column)  # type: ignore[call-arg]
 
     moments, left, distinct = _projected(null, column)
     coef, largest = dot(column, score) / left, jnp.max(jnp.abs(column))
