@@ -61,13 +61,12 @@ def compare(family, shape):
         rates[name] = peer["rate"]
 
     if ON_GPU:
-        for name, target in {"glmax": 25, "pytorch": 3}.items():
-            if name in rates:
-                report(
-                    f"  against {name}",
-                    ours["rate"] / rates[name],
-                    target if shape == "100x4" else 2,
-                )
+        if shape == "100x4":
+            report("  millions of fits a second, on an H100", ours["rate"] / 1e6, 40)
+            if "pytorch" in rates:
+                report("  against batched PyTorch", ours["rate"] / rates["pytorch"], 4)
+        elif batched := [rates[name] for name in ("glmax", "pytorch") if name in rates]:
+            report("  against the faster of glmax and PyTorch", ours["rate"] / max(batched), 2)
         return agreed
     if fastest := max(rates.keys() & PEERS, key=rates.get, default=None):
         target = SHAPES.get(shape, 2) if family == "gamma" else 2

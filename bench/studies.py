@@ -69,7 +69,7 @@ def published(folder, full=False):
     start = time.perf_counter() - begin
     print(f"statsmodels: {1000 * each:.2f} ms a replication, after {start:.1f} s to start")
     runs = [("first run", 1000, 3), ("compiled code cached", 1000, 10)]
-    for work, count, target in [("100,000 replications", 100_000, 100)] if full else runs:
+    for work, count, target in [("100,000 replications", 100_000, 200)] if full else runs:
         taken, _ = command(folder / str(count), "run", "bayes-weights", "--reps", count)
         report(
             f"published grid, {work} ({taken:.1f} s)", (start + 12 * count * each) / taken, target
