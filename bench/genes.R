@@ -16,7 +16,7 @@ if (arguments[1] == "test") {
   # Without a prior count it fits each model once, which is its quickest.
   deviance <- function(x) glmFit(y, x, dispersion, offset = offset, prior.count = 0)$deviance
   both <- function() deviance(reduced) - deviance(x)
-  taken <- replicate(7, system.time(both(), gcFirst = FALSE)[["elapsed"]])
-  answer <- list(statistic = unname(both()), seconds = min(taken))
+  taken <- replicate(5, system.time(both(), gcFirst = FALSE)[["elapsed"]])
+  answer <- list(statistic = unname(both()), seconds = median(taken))
 }
 cat(jsonlite::toJSON(answer, digits = NA, auto_unbox = TRUE))
