@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 import warnings
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -78,7 +79,16 @@ def size():
         )
 
 
+def two_fits(x, *given):
+    return fit(x[:, :-1], *given).deviance - fit(x, *given).deviance
+
+
+def fit_and_test(x, *given):
+    return fit(x, *given).lr_test(x.shape[1] - 1).statistic
+
+
 def speed():
+    """Our time for the full and the reduced model, over that of two calls of glmFit."""
     rng = np.random.default_rng(0)
     # As in an unfiltered experiment, many genes are silent or nearly so.
     mean = np.where(
@@ -93,15 +103,13 @@ def speed():
         for genes, kept in {"all genes": zeros >= 0, "means over 5": counts.mean(1) > 5}.items():
             given = counts[kept], offset, theta[kept]
             theirs = edger("time", x=x, y=given[0], offset=offset, theta=given[2])
-
-            def test(x=x, given=given):
-                return fit(x, *given).lr_test(x.shape[1] - 1).statistic
-
-            # edgeR stops short of the limit where a gene is separated.
-            np.testing.assert_allclose(test(), theirs["statistic"], atol=1e-2)
-            taken = seconds(test)
-            times = f"{taken:.3f} s, over edgeR's {theirs['seconds']:.3f}"
-            report(f"{design}, {genes}: {times}", taken / theirs["seconds"], 1, at_most=True)
+            for way in two_fits, fit_and_test:
+                run = partial(way, x, *given)
+                # edgeR stops short of the limit where a gene is separated.
+                np.testing.assert_allclose(run(), theirs["statistic"], atol=1e-2)
+                taken, name = seconds(run), way.__name__.replace("_", " ")
+                times = f"{1000 * taken:.0f} ms over {1000 * theirs['seconds']:.0f}"
+                report(f"{design}, {genes}, {name}: {times}", taken / theirs["seconds"], 1, True)
 
 
 if __name__ == "__main__":
