@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import statsmodels.api as sm
 from reference import assert_matches, cases, glm_estimator
 
 import manyfit as mf
@@ -10,13 +11,33 @@ CASES = cases("ols", "wls", "glm")
 pytestmark = pytest.mark.filterwarnings("ignore::manyfit.FitWarning")
 
 
-def check(case, fit, row=()):
+# Of each case with a partial answer: the rows left, the columns kept, and those determined.
+REDUCED = {
+    "hard_logit_quasi_separation": (lambda x: x[:, 2] == 0, [0, 1], [0, 1]),
+    "hard_poisson_zero_group": (lambda x: x[:, 2] == 0, [0, 1], [0, 1]),
+    "hard_poisson_dummy_trap": (lambda x: x[:, 0] == 1, [0, 1, 2, 3], [1]),
+}
+
+
+def determined(case):
+    """The coefficients and standard errors of the reduced problem, by statsmodels."""
+    expected = np.full((2, case["X"].shape[1]), np.nan)
+    if case["name"] in REDUCED:
+        left, kept, known = REDUCED[case["name"]]
+        rows, family = left(case["X"]), getattr(sm.families, case["model"]["family"].title())
+        fit = sm.GLM(case["y"][rows], case["X"][rows][:, kept], family()).fit(tol=1e-13)
+        expected[:, known] = fit.params[known], fit.bse[known]
+    return expected
+
+
+def check(case, fit, row=(), partial=True):
     keys = ("coef", "se", "dispersion", "deviance", "df_resid")
     got = {key: getattr(fit, key) for key in keys} | fit.extra
     got = {key: np.asarray(value)[row] for key, value in got.items()}
     assert_matches(case, fit.status[row], got | {"sigma": np.sqrt(got["dispersion"])})
     if case["expect"]["status"] != "ok":
-        assert np.isnan(got["coef"]).all() and np.isnan(got["se"]).all()
+        expected = determined(case) if partial else np.nan
+        np.testing.assert_allclose([got["coef"], got["se"]], expected, rtol=1e-6)
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -45,4 +66,5 @@ def test_pure_form(name):
     check(
         case,
         glm_estimator(case).fit(mf.Data(case["X"], case["y"], case["weights"], case["offset"])),
+        partial=False,
     )
