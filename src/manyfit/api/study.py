@@ -40,7 +40,7 @@ class Study(Definition):
 
     ``level`` and ``alternative`` are those of the intervals and tests. ``target``, such as
     ``{"measure": "mse:slopes", "relative": 0.01}``, adds replications until it is met. ``table``
-    lists the default table's columns.
+    lists the default table's columns, and ``labels`` says how tables and plots show names.
     """
 
     @classmethod

@@ -11,6 +11,7 @@ from manyfit.batch.code.frozen import FROZEN, seeds_a_generator
 from manyfit.batch.code.identity import Code, holds_code, traced, users_code
 from manyfit.batch.code.source import source_digest
 from manyfit.batch.layout import engine_settings
+from manyfit.batch.stored.shapes import shapes_of
 from manyfit.core.data import Data
 from manyfit.estimators.function import Call, arguments_of
 from manyfit.estimators.settings import defaults_of
@@ -107,17 +108,13 @@ class Tracer:
         return self._stamps[code]
 
     def _probe(self, subject: Sampler | Replication) -> tuple[Code, Any]:
-        def run(subject: Any, number: Any) -> Any:
-            if isinstance(subject, Sampler):
-                return subject.draw(number)
-            return subject(number, Solver())[0]
-
         key = signature(subject)
         if key not in self._probed:
             try:
                 with engine_settings():
                     source = subject if isinstance(subject, Sampler) else subject.source
-                    found = traced(run, subject, source.example)
+                    given = _results, subject, source.example
+                    found = traced(*given) if holds_code(subject) else ((), shapes_of(*given))
                     if isinstance(subject, Sampler) and found[0]:
                         _check_noise(subject)
                 self._probed[key] = found
@@ -127,6 +124,10 @@ class Tracer:
                 hint = _NOT_JAX if isinstance(error, jax.errors.JAXTypeError) else ""
                 raise ValueError(f"{type(error).__name__}: {error}{hint}") from error
         return self._probed[key]
+
+
+def _results(subject: Any, number: Any) -> Any:
+    return subject.draw(number) if isinstance(subject, Sampler) else subject(number, Solver())[0]
 
 
 def _packed(value: Any) -> tuple[Packed, str]:
