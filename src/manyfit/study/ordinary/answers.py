@@ -102,7 +102,7 @@ def as_answer(returned: Any, asked: Asked, test: Any) -> Answer:
     if asked.se or asked.interval:
         raise BadReturn("se and interval are for a function that returns one of manyfit's fits.")
     if type(returned).__name__ == "Series":  # such as statsmodels' params
-        returned = returned.to_dict()
+        returned = dict(returned.items())
     if (named := as_named(returned, asked)) is None:
         return _of_vector(returned, asked)
     predictions = named.pop(PREDICTIONS, None)
