@@ -130,9 +130,8 @@ class GroupFits:
         """
         estimator, frame, sizes = self.one, self.frame, self.grouping.sizes
         p = len(frame.encoder.columns)
-        # A penalty or a selection settles the coefficient of a level that a group lacks.
-        settles = estimator.kind in (Kind.SELECTED, Kind.SHRUNKEN) and not estimator.needs_full_rank
-        lacking = {} if settles else lacking_levels(frame)
+        # A selection leaves out the column of a level that a group lacks.
+        lacking = {} if estimator.kind is Kind.SELECTED else lacking_levels(frame)
         self._fail(Status.RANK_DEFICIENT, lacking)
         short = [n for n in np.unique(sizes).tolist() if not enough_rows(estimator, n, p)]
         few = {g: too_few(int(sizes[g]), p) for g in np.flatnonzero(np.isin(sizes, short)).tolist()}
