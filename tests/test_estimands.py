@@ -175,6 +175,17 @@ def test_a_compiled_design_is_that_of_a_fit(frames, formula):
     np.testing.assert_allclose(np.asarray(found.y)[kept], expected.y)
 
 
+@pytest.mark.parametrize("formula", ["y ~ 0 + I(x < 0) + z", "y ~ I(k & 1) + z"])
+def test_a_formula_that_a_program_could_misread_is_statsmodels_fit(formula):
+    def columns(rng):
+        y, x, z = rng.normal(size=(3, 30))
+        return {"y": y, "x": x, "z": z, "k": rng.integers(4, size=30)}, {"z": 0}
+
+    replayed = mf.Study(columns, {"one": {"method": mf.OLS(), "formula": formula}}).replay(0)
+    found, expected = replayed.estimates["one"]["z"], smf.ols(formula, replayed.frame).fit()
+    np.testing.assert_allclose([found.estimate, found.se], [expected.params.z, expected.bse.z])
+
+
 def test_a_spline_is_made_on_the_host(frames):
     formula = "y ~ treated + bs(age, df=4)"
     study = mf.Study(confounded, {"spline": of(formula)}, grid={"n": [40]}, replications=3)

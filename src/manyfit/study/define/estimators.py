@@ -122,7 +122,8 @@ class EstimatorBinder:
         for label, spec in self._study.statistics.items():
             if name in _listed(as_table(spec, "test", self._point).get("estimators", [])):
                 raise ValueError(f"statistics.{label} is compiled, and needs a compiled estimator.")
-        inputs = [each for each in ORDINARY_ESTIMATOR_INPUTS if each not in self._point.values]
+        taken = {*self._point.values, *_with_own_meaning(part.table["function"])}
+        inputs = [each for each in ORDINARY_ESTIMATOR_INPUTS if each not in taken]
         function, self.digests[name] = self._tracer.ordinary(part.table, self._point, inputs)
         return Method(function, asked, self._judge)
 
@@ -243,6 +244,18 @@ class EstimatorBinder:
                 "It needs an estimator that takes only x, y or data, from a formula or arrays. "
                 "List those as its estimators."
             )
+
+
+def _with_own_meaning(function: Any) -> list[str]:
+    """Parameters such as test="wald" or level=0.05, whose defaults no study's would be."""
+    defaults, usual = defaults_of(function), defaults_of(Definition) | {"test": None}
+    return [
+        name
+        for name in ("test", "level", "alternative")
+        if (default := defaults.get(name)) is not None
+        and default is not REQUIRED
+        and not np.array_equal(default, usual[name])
+    ]
 
 
 def _listed(names: Any) -> list[str]:

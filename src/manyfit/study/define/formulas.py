@@ -14,7 +14,7 @@ from manyfit.frames.model import ModelFrame
 from manyfit.frames.variables import Variable
 from manyfit.study.ordinary.names import ROW_PARTS
 from manyfit.study.ordinary.samples import Sample
-from manyfit.study.run.recipes import Column, Evaluation, Expression, Recipe
+from manyfit.study.run.recipes import Column, Evaluation, Expression, Recipe, is_bitwise
 
 _STAND_IN_ROWS = 64
 _UNKNOWN_CODE = -1.0  # of a level that a formula lists, but that no trial replication had
@@ -57,7 +57,9 @@ def _without_data(
     except ValueError:  # the fault may lie in these values
         return None
     factors = [v.levels for v in (frame.response, *frame.encoder.variables) if v.levels is not None]
-    settled = recipe.compiled and all(levels.inferred_type == "boolean" for levels in factors)
+    settled = recipe.compiled and all(
+        levels.inferred_type == "boolean" and len(levels) == 2 for levels in factors
+    )
     return recipe if settled else None
 
 
@@ -96,6 +98,8 @@ def _recipe(
         found = Expression(names, (), None, tuple(map(str, levels or ())))
         try:
             steps = _steps(variable)
+            if any(frame.rows.source.column(name).dtype.kind != "b" for name in _bits(variable)):
+                raise _NotCompiled  # a program takes & and | for logic
             if levels is not None and variable.levels.inferred_type == "boolean" and not factor:  # type: ignore[union-attr]
                 levels = None
             if labels.keys() & set(names):
@@ -130,6 +134,13 @@ def _recipe(
         expression(frame.weighting, False) if frame.weighting and "weights" in settings else None,
     )
     return recipe._replace(compiled=compiled)
+
+
+def _bits(variable: Variable) -> list[str]:
+    """The columns that it combines, as they are, by &, | and the like."""
+    steps, columns = variable.expression.steps, variable.expression.columns
+    operands = {name for step in steps if is_bitwise(step.kind, step.code) for name in step.varying}
+    return [name for i, (name, _) in enumerate(columns) if f"_{i}" in operands]
 
 
 def _steps(variable: Variable) -> tuple[tuple[str, str, str], ...]:

@@ -17,7 +17,7 @@ from manyfit.estimators.function import Call, arguments_of
 from manyfit.estimators.settings import defaults_of
 from manyfit.solve.passes import Solver
 from manyfit.study.define.definition import GridPoint
-from manyfit.study.define.digests import read
+from manyfit.study.define.digests import read, texts_in
 from manyfit.study.define.settings import digest, fill
 from manyfit.study.define.stamps import Stamp, stamp
 from manyfit.study.ordinary.packing import Packed
@@ -63,9 +63,10 @@ class Tracer:
         """A function that is not to be traced, ready for workers; and a digest of its source."""
         values = {name: fill(value, point.values) for name, value in point.values.items()}
         function, taken, settings = arguments_of(table, values, inputs)
-        if id(function) not in self._packed:
-            self._packed[id(function)] = _packed(function)
-        (code, source), (given, named) = self._packed[id(function)], _packed(settings)
+        texts = texts_in(settings)
+        if (key := (id(function), texts)) not in self._packed:
+            self._packed[key] = _packed(function, texts)
+        (code, source), (given, named) = self._packed[key], _packed(settings)
         return Function(code, given, taken), digest([source, named])
 
     def call(
@@ -130,9 +131,9 @@ def _results(subject: Any, number: Any) -> Any:
     return subject.draw(number) if isinstance(subject, Sampler) else subject(number, Solver())[0]
 
 
-def _packed(value: Any) -> tuple[Packed, str]:
-    source, modules = read(value)
-    return Packed(value, modules), source
+def _packed(value: Any, texts: Collection[str] = ()) -> tuple[Packed, str]:
+    source, modules, quoted = read(value, texts)
+    return Packed(value, modules, quoted), source
 
 
 def _check_noise(source: Sampler) -> None:

@@ -6,13 +6,16 @@ import os
 import pickle
 import sys
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import cached_property, lru_cache
-from types import CodeType, ModuleType
+from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 import cloudpickle
+
+# Functions, each with the globals that only its formulas name. Pickling would leave those out.
+Quoted = Sequence[tuple[FunctionType, dict[str, Any]]]
 
 _REGISTRY = threading.Lock()  # cloudpickle has one list of the modules that it sends whole
 
@@ -38,7 +41,7 @@ class Packed:
     it could import.
     """
 
-    def __init__(self, value: Any, modules: Iterable[ModuleType] = ()) -> None:
+    def __init__(self, value: Any, modules: Iterable[ModuleType] = (), quoted: Quoted = ()) -> None:
         self.value = value
         with _REGISTRY:
             listed = cloudpickle.list_registry_pickle_by_value()
@@ -47,14 +50,14 @@ class Packed:
                 with suppress(Exception):  # such as a lock among a module's globals
                     for module in added:
                         cloudpickle.register_pickle_by_value(module)
-                    self.content = _dumps(value)
+                    self.content = _dumps((value, quoted))
                     return
             finally:
                 for module in added:
                     with suppress(ValueError):
                         cloudpickle.unregister_pickle_by_value(module)
             try:
-                self.content = _dumps(value)
+                self.content = _dumps((value, quoted))
             except Exception as error:
                 raise ValueError(
                     f"It cannot be sent to a worker process: {error}. Open files, connections and "
@@ -72,9 +75,12 @@ class Packed:
 @lru_cache(maxsize=32)
 def _unpacked(content: bytes) -> Any:
     try:
-        return pickle.loads(content)
+        value, quoted = pickle.loads(content)
     except (ImportError, AttributeError) as error:
         raise ValueError(f"A worker process lacks some of the study's code: {error}.") from error
+    for function, names in quoted:
+        function.__globals__.update(names)
+    return value
 
 
 def forget() -> None:

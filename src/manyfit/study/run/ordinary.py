@@ -71,7 +71,8 @@ def status_of(answer: Answer, method: Method) -> Status:
     """An estimate that is absent or not finite is a failure, as it is in compiled code."""
     names = method.covers or ()
     whole = all(np.isfinite(answer.estimates.get(name, [np.nan])[0]) for name in names)
-    whole &= answer.predictions is not None or not method.predicts
+    if method.predicts:
+        whole &= answer.predictions is not None and not np.isnan(answer.predictions).all()
     return Status(answer.status or (Status.OK if whole else Status.NOT_CONVERGED))
 
 

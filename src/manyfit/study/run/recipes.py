@@ -206,7 +206,7 @@ class Evaluation:
         value: Any = names["_0"]
         for name, kind, code in variable.steps:
             # Integers would truncate, and booleans would add as a logical or.
-            logical = kind == "logic" and any(sign in code for sign in "&|^~")
+            logical = is_bitwise(kind, code)
             operands = {
                 key: jnp.asarray(each, bool if logical else float) if np.ndim(each) else each
                 for key, each in names.items()
@@ -215,6 +215,10 @@ class Evaluation:
             memory = _Memory(self._learnt.setdefault((variable, name), {}), kept)
             value = names[name] = eval(code, _FUNCTIONS | operands | {"_memory": memory})
         return [jnp.asarray(each, float) for each in (value if type(value) is list else [value])]
+
+
+def is_bitwise(kind: str, code: str) -> bool:
+    return kind == "logic" and any(sign in code for sign in "&|^~")
 
 
 def _coded(values: Array, levels: tuple[float, ...], kept: Any) -> tuple[list[Array], Array]:

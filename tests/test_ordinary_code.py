@@ -1,0 +1,105 @@
+"""All that a function of ordinary Python depends on goes to its worker, and into its digest."""
+
+import importlib
+import sys
+
+import numpy as np
+import pytest
+
+import manyfit as mf
+from manyfit.study.define.digests import read
+
+CUT = 1.0
+
+
+def doses(rng):
+    dose = rng.uniform(0.5, 2, 20)
+    return {"y": np.log(dose) + rng.normal(size=20), "dose": dose}, {"effect": 1}
+
+
+def by_formula(frame, formula):
+    import patsy
+
+    y, x = patsy.dmatrices(formula, frame.query("dose > @CUT - 1"))
+    return np.linalg.lstsq(x, y)[0][1, 0]
+
+
+def only_in_text(frame):
+    return eval("np.log(frame.dose).mean()") + len(frame.query("dose > @CUT"))
+
+
+def test_a_worker_has_the_globals_that_only_a_formula_names():
+    estimators = {"given": {"function": by_formula, "formula": "y ~ halved(dose)"}}
+    study = mf.Study(doses, estimators | {"own": only_in_text}, replications=2)
+    found = study.run().estimates().query("replication == 1")["estimate"]
+    frame = study.replay(1).frame
+    slope = np.polyfit(frame["dose"] / 2, frame["y"], 1)[0]
+    np.testing.assert_allclose(found, [slope, only_in_text(frame)])
+
+
+def halved(values):
+    return values / 2
+
+
+def test_an_edit_to_a_constant_of_a_formula_is_noticed(monkeypatch):
+    before = read(only_in_text).digest
+    monkeypatch.setitem(globals(), "CUT", 2.0)
+    assert read(only_in_text).digest != before
+
+
+def test_a_module_imported_within_a_function_counts_as_it_is_on_disk(tmp_path, monkeypatch):
+    def mine(frame):
+        from my_methods import estimate
+
+        return estimate(frame)
+
+    (tmp_path / "my_methods.py").write_text("from my_parts import estimate")
+    (parts := tmp_path / "my_parts.py").write_text("def estimate(frame): return 1")
+    monkeypatch.syspath_prepend(tmp_path)
+    before = read(mine).digest
+    importlib.import_module("my_methods")  # as a replay does
+    try:
+        parts.write_text("def estimate(frame): return 1  # a comment")
+        assert read(mine).digest == before
+        parts.write_text("def estimate(frame): return 2")
+        assert read(mine).digest != before
+    finally:
+        del sys.modules["my_methods"], sys.modules["my_parts"]
+
+
+def test_an_edit_to_a_constructor_is_noticed():
+    class Before:
+        def __init__(self):
+            self.steps = 50
+
+    class After:
+        def __init__(self):
+            self.steps = 500
+
+    assert read(Before).digest != read(After).digest
+
+
+def test_a_default_with_a_meaning_of_its_own_is_kept():
+    def own(frame, test="wald", level=0.05, alternative="larger"):
+        return level + (test == "wald") + (alternative == "larger")
+
+    def asks(frame, level=0.95):
+        return level
+
+    found = mf.Study(doses, {"own": own, "asks": asks}, level=0.9).replay(0).estimates
+    assert [each["effect"].estimate for each in found.values()] == pytest.approx([2.05, 0.9])
+
+
+def test_predictions_that_are_all_missing_are_a_failure():
+    import jax.numpy as jnp
+
+    def ordinary(frame, test):
+        return {"predictions": np.full(len(test), np.nan if frame["y"][0] > 0 else 1.0)}
+
+    def compiled(y, test):
+        return {"predictions": jnp.full(len(test["y"]), jnp.where(y[0] > 0, jnp.nan, 1.0))}
+
+    estimators = {"ordinary": ordinary, "compiled": compiled, "first": lambda frame: frame["y"][0]}
+    results = mf.Study(doses, estimators, replications=10, test_set=True).run()
+    expected = (results.estimates("effect")["estimate"] > 0).sum()
+    assert results.failures()["failures"].tolist() == [expected, expected]
