@@ -131,6 +131,25 @@ def test_the_notes_name_an_assumed_distribution(results):
     assert "normal distribution" in " ".join(results.table("coverage:age").split())
 
 
+def test_a_factor_with_two_levels_estimates_the_estimand_of_its_name():
+    from manyfit.study.ordinary.names import covered
+
+    terms = ["Intercept", "arm[T.new]", "C(sex)[T.1]", "site[T.b]", "site[T.c]", "arm[T.new]:age"]
+    found = covered(terms, ["arm", "sex", "site", "arm:age"], None, strict=False)
+    assert found == {"arm": 1, "sex": 2, "arm:age": 5}
+
+
+def test_an_estimand_whose_level_is_absent_is_a_failure():
+    def sites(rng):
+        site = np.resize(["a", "b", "c"][: 2 + (rng.random() < 0.7)], 12)
+        return {"y": rng.normal(size=12), "site": site}, {"site[T.b]": 0, "site[T.c]": 0}
+
+    study = mf.Study(sites, {"one": {"method": mf.OLS(), "formula": "y ~ site"}}, replications=10)
+    results = study.run()
+    absent = results.estimates("site[T.c]")["estimate"].isna().sum()
+    assert results.failures()["failures"].tolist() == [absent]
+
+
 def rare_site(key, n):
     x, u, noise = (jax.random.normal(k, (n,)) for k in jax.random.split(key, 3))
     site = jnp.where(u < -1.5, -1, jnp.arange(n) % 2)

@@ -248,7 +248,7 @@ def _reduce(batch: _Batch, vector: tuple[str, ...], rule: WaldRule) -> _Reduced:
 def _batch(each: list[Replicates], estimands: tuple[str, ...], rule: WaldRule) -> _Batch:
     """The estimators side by side, with NaN for the estimands that one does not cover."""
     count = len(each[0].status)
-    ragged = any(e.terms[: len(e.se)] != estimands for e in each)
+    ragged = any(e.estimands != estimands for e in each)
 
     def aligned(own: Replicates, values: Any, absent: float = np.nan) -> Any:
         p = len(own.se)

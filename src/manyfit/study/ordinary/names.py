@@ -1,5 +1,6 @@
 """The names in a study: of a data set's columns, and of the estimands that an estimator covers."""
 
+import re
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
@@ -9,6 +10,7 @@ Wanted = tuple[tuple[str, str | int], ...]  # each estimand, and the term that e
 PREDICTIONS = "predictions"  # under this name a function returns its means for the test set
 ROW_PARTS = {"weights": "weights", "offset": "offset", "groups": "groups", "clusters": "cluster"}
 _FIRST = ("intercept", "Intercept", "x0")
+_CONTRAST = re.compile(r"(?:C\((\w+)\))?\[T\.[^\]]*\](?=:|$)")  # as in arm[T.new] or C(arm)[T.1]
 
 
 class BadReturn(ValueError):
@@ -98,16 +100,17 @@ def covered(
 ) -> dict[str, int]:
     """The place among ``terms`` of each estimand that they cover, in the order of ``known``.
 
-    Unless ``wanted`` says otherwise, a term estimates the estimand of its own name. With
-    ``strict``, every term must then have one.
+    Unless ``wanted`` says otherwise, a term estimates the estimand of its own name, and so does a
+    factor with two levels. With ``strict``, every term must then have one.
     """
     if wanted is not None:
         places = {estimand_named(name, known): place_of(term, terms) for name, term in wanted}
     elif strict:
         places = {estimand_named(term, known): j for j, term in enumerate(terms)}
     else:
-        spelt = [term.removesuffix("[T.True]") for term in terms]
-        places = {term: j for j, term in enumerate(spelt)} | {t: j for j, t in enumerate(terms)}
+        factors = [_CONTRAST.sub(r"\1", term) for term in terms]
+        places = {name: j for j, name in enumerate(factors) if factors.count(name) == 1}
+        places |= {term: j for j, term in enumerate(terms)}
         if "Intercept" in places:
             places.setdefault("intercept", places["Intercept"])
     return {name: places[name] for name in known if name in places}

@@ -59,8 +59,10 @@ class Fitter:
             if name not in found:  # the first piece has every place
                 assert part is not None and len(places) == count
                 found[name] = part
-            elif part is not None:
+            elif part is not None and {*found[name].estimands} <= {*part.estimands}:
                 found[name].overlay(places, part)
+            elif part is not None:  # these data lack a level that one of its estimands needs
+                found[name].fail(places, Status.RANK_DEFICIENT)
             else:
                 found[name].fail(places, status)
                 if error is not None:

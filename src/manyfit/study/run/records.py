@@ -38,6 +38,10 @@ class Replicates:
         return self.first + len(self.status)
 
     @property
+    def estimands(self) -> tuple[str, ...]:
+        return self.terms[: len(self.se)]
+
+    @property
     def arrays(self) -> dict[str, Any]:
         """Those that it has, by name."""
         return {name: vars(self)[name] for name in _ARRAYS if vars(self)[name] is not None}

@@ -145,5 +145,5 @@ def _estimates(found: Replicates) -> dict[str, Estimate]:
             float(found.estimate[j, 0]),
             *(None if a is None or np.isnan(a[j, 0]) else float(a[j, 0]) for a in arrays),
         )
-        for j, name in enumerate(found.terms[: len(found.se)])
+        for j, name in enumerate(found.estimands)
     }
