@@ -38,6 +38,8 @@ def _is_own(module: ModuleType | None) -> bool:
 
 
 def _parts(item: Any) -> list[Any]:
+    if item is sys.modules:  # a worker has its own, and this one leads to everything
+        return []
     home = _home(item)
     if isinstance(item, ModuleType):
         # Handed on whole, so that its use cannot be followed.
