@@ -376,8 +376,7 @@ def open_folder(folder: str | Path) -> Any:
     manifest = read_manifest(root) if root.is_dir() else None
     if manifest is None:
         raise ValueError(f"{root} holds no study. Give a folder that --out has written results to.")
-    inference = WaldRule(manifest.definition["level"], manifest.definition["alternative"])
-    return manifest, Folder(root, inference, manifest.estimates)
+    return manifest, Folder(root, manifest.inference, manifest.estimates)
 
 
 def load_study(folder: str | Path) -> StudyResults:
