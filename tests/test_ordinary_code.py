@@ -1,6 +1,7 @@
 """All that a function of ordinary Python depends on goes to its worker, and into its digest."""
 
 import importlib
+import subprocess
 import sys
 
 import numpy as np
@@ -103,3 +104,15 @@ def test_predictions_that_are_all_missing_are_a_failure():
     results = mf.Study(doses, estimators, replications=10, test_set=True).run()
     expected = (results.estimates("effect")["estimate"] > 0).sum()
     assert results.failures()["failures"].tolist() == [expected, expected]
+
+
+def test_the_replay_command_shows_where_an_estimator_raised(tmp_path):
+    (tmp_path / "mine.py").write_text(
+        "import numpy as np\ndef singular(frame):\n    return np.linalg.inv(np.zeros((1, 1)))"
+    )
+    (file := tmp_path / "study.toml").write_text(
+        'scenario = { coef = [1], n = 5 }\nestimators.mine = { function = "mine.py:singular" }'
+    )
+    command = [sys.executable, "-c", "from manyfit.cli import main; main()", "replay", file, "3"]
+    said = subprocess.run(command, capture_output=True, text=True).stderr
+    assert 'mine.py", line 3, in singular' in said and "'mine' in replication 3" in said

@@ -11,6 +11,7 @@ import typer
 
 from manyfit import __version__
 from manyfit.cli import bench, cache, fit, predict, study
+from manyfit.core.callers import from_users_code
 from manyfit.report.stderr import say, stderr_optional
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -58,6 +59,8 @@ def main() -> None:
     try:
         app()
     except (ValueError, OSError) as error:
+        if from_users_code(error):  # a replay is run for the sake of this traceback
+            raise
         say(f"Error: {error}")
         sys.exit(2)
     except MemoryError as error:

@@ -2,7 +2,11 @@
 
 import sys
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
+
+_RAISED_BY = "Raised by "
 
 
 def caller_frame() -> tuple[Any, int]:
@@ -16,3 +20,17 @@ def caller_frame() -> tuple[Any, int]:
 def warn(message: str, category: type[Warning] = UserWarning) -> None:
     """At the caller's own line."""
     warnings.warn(message, category, stacklevel=caller_frame()[1])
+
+
+@contextmanager
+def raised_by(whom: str) -> Iterator[None]:
+    """Around a call of the user's own code, whose exceptions get a note that says so."""
+    try:
+        yield
+    except Exception as error:
+        error.add_note(f"{_RAISED_BY}{whom}.")
+        raise
+
+
+def from_users_code(error: Exception) -> bool:
+    return any(note.startswith(_RAISED_BY) for note in getattr(error, "__notes__", ()))

@@ -7,6 +7,7 @@ import jax
 import numpy as np
 
 from manyfit.batch.layout import engine_settings
+from manyfit.core.callers import raised_by
 from manyfit.core.checks import check_choice, check_count
 from manyfit.core.clusters import Clusters
 from manyfit.core.data import Data, Fit
@@ -60,7 +61,7 @@ def replay(setup: Setup, number: int, estimators: str | Sequence[str] | None = N
         check_choice("estimator", name, setup.analyses)
     names = [name for name in setup.analyses if chosen is None or name in chosen]
     if setup.source.supplied:
-        with own_generators():
+        with own_generators(), raised_by(f"the scenario in replication {number}"):
             sample = setup.program.draw(number)
     else:
         (sample,) = setup.drawn([number])
@@ -103,12 +104,8 @@ def replay(setup: Setup, number: int, estimators: str | Sequence[str] | None = N
 
 def _ordinary(setup: Setup, name: str, number: int, sample: Sample) -> Replicates:
     method = setup.methods[name]
-    try:
-        with own_generators():
-            answer, _ = setup.program._replace(methods={name: method}).fit(name, number, sample)
-    except Exception as error:
-        error.add_note(f"Raised by the estimator {name!r} in replication {number}.")
-        raise
+    with own_generators(), raised_by(f"the estimator {name!r} in replication {number}"):
+        answer, _ = setup.program._replace(methods={name: method}).fit(name, number, sample)
     method = method._replace(
         covers=tuple(answer.estimates), predicts=answer.predictions is not None
     )
