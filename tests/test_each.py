@@ -2,6 +2,7 @@
 
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 import pytest
 import statsmodels.api as sm
 
@@ -86,6 +87,27 @@ def test_selecting_data_sets_selects_their_settings():
 def test_a_mistake_is_named(make, message):
     with pytest.raises(ValueError, match=message):
         mf.fit(make(), X, COUNTS)
+
+
+def test_values_that_are_labelled_in_another_order_than_the_data_sets_are_refused():
+    genes = pd.DataFrame(COUNTS, index=["a", "b", "c"])
+    long = genes.stack().rename("count").rename_axis(["gene", "sample"]).reset_index()
+    thetas = pd.Series(THETAS, genes.index)
+    shuffled = negative_binomial(mf.each(thetas.iloc[::-1]))
+    for call in (
+        lambda: mf.fit(shuffled, X, genes),
+        lambda: mf.scan(shuffled, X, COUNTS[0], genes),
+        lambda: mf.fit_groups(shuffled, "count ~ 1", long, by="gene"),
+    ):
+        with pytest.raises(ValueError, match="in another order"):
+            call()
+    labelled, plain = (mf.fit(negative_binomial(mf.each(t)), X, genes) for t in (thetas, THETAS))
+    np.testing.assert_array_equal(labelled.coef, plain.coef)
+
+
+def test_thetas_are_not_shrunk_from_samples_in_another_order_than_the_design():
+    with pytest.raises(ValueError, match="differs from the index of X"):
+        mf.shrink_theta(pd.DataFrame(X).iloc[::-1], pd.DataFrame(COUNTS))
 
 
 def test_each_is_refused_where_there_is_no_batch():

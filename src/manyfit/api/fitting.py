@@ -13,8 +13,9 @@ from manyfit.batch.partial import fit_partially
 from manyfit.batch.snapshot import Snapshot
 from manyfit.core.checks import check_level
 from manyfit.core.data import Data
+from manyfit.core.each import check_order
 from manyfit.core.habits import refusing_habits
-from manyfit.core.indexes import index_of, shared_index
+from manyfit.core.indexes import axes_of, index_of, shared_index
 from manyfit.estimators.contract import Estimator
 from manyfit.estimators.function import as_estimator
 
@@ -79,6 +80,8 @@ def fit(  # type: ignore[misc]
         index = shared_index(
             index_of(X), per_row(estimator, Data(X, y, weights, offset, clusters=clusters))
         )
+        if len(axes_of(y)) == 2:
+            check_order(estimator, index_of(y), "the rows of y")
         with engine_settings():
             estimator, arrays = ready(
                 estimator, checked(X, y, weights, offset, on_device, clusters)

@@ -21,7 +21,7 @@ from manyfit.batch.partial import fit_partially, fit_reduced, partly_answered
 from manyfit.batch.snapshot import Snapshot, with_own_settings
 from manyfit.batch.threads import side_by_side
 from manyfit.core.data import Data, Fit
-from manyfit.core.each import named_settings, select
+from manyfit.core.each import check_order, named_settings, select
 from manyfit.core.status import Status
 from manyfit.estimators.contract import Estimator, Kind, Reduces
 from manyfit.frames.causes import explain, explain_partial, lacking_levels, too_few
@@ -53,6 +53,9 @@ class GroupFits:
                     f"{name} has {len(values):,} values, but there are {count:,} groups. Give each "
                     "one value for every group, in the order of their sorted labels."
                 )
+        keys = self.grouping.keys
+        labels = keys.iloc[:, 0] if keys.shape[1] == 1 else keys.itertuples(index=False, name=None)
+        check_order(estimator, labels, "the groups")
         self.status, self.partial = np.zeros(count, np.int8), np.zeros(count, bool)
         self.causes: dict[int, str] = {}
         self._batches: list[_Batch] = []

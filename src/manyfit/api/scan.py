@@ -16,7 +16,7 @@ from manyfit.batch.partial import fit_partially
 from manyfit.batch.scan import scan_quickly
 from manyfit.batch.snapshot import Snapshot
 from manyfit.core.data import Data
-from manyfit.core.each import select
+from manyfit.core.each import check_order, select
 from manyfit.core.indexes import axes_of, index_of, shared_index
 from manyfit.core.sparse import check_dense
 from manyfit.core.status import Status
@@ -99,6 +99,8 @@ def scan(
     estimator, options = as_estimator(estimator), check_options(threads=threads)
     given = per_row(estimator, Data(X, y, weights, offset, clusters=clusters))
     shared_index(index_of(X), given | {"columns": columns})
+    if axes_of(columns):
+        check_order(estimator, index_of(columns), "the rows of columns")
     data = checked(X, y, weights, offset, clusters=clusters)
     if batch_size(data) is not None:
         raise ValueError(

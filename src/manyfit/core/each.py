@@ -1,12 +1,13 @@
 """Settings that have a value for each data set of a batch."""
 
 import copy
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NoReturn, TypeVar
 
 import jax
 import numpy as np
 
+from manyfit.core.indexes import axes_of
 from manyfit.core.value import Value, fields_of
 
 T = TypeVar("T")
@@ -16,6 +17,7 @@ class Each(Value):
     """What ``each`` returns. The data sets lie along the first axis of ``values``."""
 
     values: Any
+    index = None  # of a pandas object. It is no field, since only ``check_order`` reads it
 
     def __repr__(self) -> str:
         count = "" if self.values is None else f"<{len(self.values):,} values>"
@@ -44,7 +46,22 @@ def each(values: Any) -> Any:
     if not array.ndim or not array.size:
         raise ValueError(f"each takes a value for each data set, as a list, not {values!r}.")
     array.flags.writeable = False
-    return Each(array)
+    setting = Each(array)
+    if axes := axes_of(values):
+        object.__setattr__(setting, "index", axes[0])
+    return setting
+
+
+def check_order(tree: Any, labels: Iterable[Any], whose: str) -> None:
+    """Values are matched by position, so they must not have the data sets' labels in disorder."""
+    for setting in jax.tree.leaves(tree, is_leaf=_is_each):
+        if _is_each(setting) and setting.index is not None:
+            own, labels = list(setting.index), list(labels)
+            if own != labels and set(own) == set(labels):
+                raise ValueError(
+                    f"The values given to each have the labels of {whose} in another order. "
+                    "Align them with .reindex(), or pass .to_numpy() to match by position."
+                )
 
 
 def refuse_each() -> NoReturn:

@@ -10,6 +10,7 @@ from manyfit.batch.arrays import checked
 from manyfit.batch.fitting import check_options, fit_batch
 from manyfit.batch.layout import engine_settings
 from manyfit.core.data import Data
+from manyfit.core.indexes import index_of, shared_index
 from manyfit.core.status import Status
 from manyfit.core.types import Floats
 from manyfit.estimators.glm.cox_reid import CoxReid
@@ -26,6 +27,7 @@ def shrink_theta(X: Any, Y: Any, offset: Any = None, *, threads: int | None = No
     nothing of its theta, being all zero or invalid, gets the trend's.
     """
     options = check_options(threads=threads)
+    shared_index(index_of(X), {"Y": Y, "offset": offset})
     with engine_settings():
         data = _checked(X, Y, offset)
         fit = fit_batch(CoxReid(), data, **options)
