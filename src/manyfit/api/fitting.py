@@ -32,8 +32,8 @@ def fit(estimator: Method, *args: Any, by: None = None, **options: Any) -> Resul
 def fit(
     estimator: Method, *args: Any, by: str | Sequence[str], **options: Any
 ) -> "pd.DataFrame": ...
-@refusing_habits
-def fit(  # type: ignore[misc]
+@refusing_habits  # type: ignore[misc]
+def fit(
     estimator: Method,
     X: Any = None,
     y: Any = None,

@@ -108,7 +108,7 @@ class _Fusing:
 
     def step(self, step: Any, given: list[Any]) -> list[Any]:
         name = step.primitive.name
-        axes = step.params["axes"] if name == "reduce_sum" else ()
+        axes = step.params["axes"] if name == "reduce_sum" else []
         if len(axes) == 1 and 0 < np.shape(given[0])[axes[0]] <= _MOST_FUSED:
             return [reduce(lax.add, jnp.unstack(given[0], axis=axes[0]))]
         programs = {key: self._replayed(step.params[key]) for key in _LOOPS.get(name, ())}

@@ -248,7 +248,8 @@ class EstimatorBinder:
 
 def _with_own_meaning(function: Any) -> list[str]:
     """Parameters such as test="wald" or level=0.05, whose defaults no study's would be."""
-    defaults, usual = defaults_of(function), defaults_of(Definition) | {"test": None}
+    defaults = defaults_of(function)
+    usual: dict[str, Any] = defaults_of(Definition) | {"test": None}
     return [
         name
         for name in ("test", "level", "alternative")

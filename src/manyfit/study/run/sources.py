@@ -51,9 +51,10 @@ class Sampler(Value):
         draw = _checked(self.scenario.draw(self.key(row, _DRAWING), key_of(self.fixed_key)))
         if self.rows is not None:
             data = draw.data
-            weights = 1.0 if data.weights is None else data.weights
             used = jnp.arange(len(data.y)) < self.rows
-            draw = draw.replace(data=data.replace(weights=jnp.where(used, weights, 0)))
+            # Boolean weights keep the closer centring of Bayes weights for counts.
+            weights = used if data.weights is None else jnp.where(used, data.weights, 0)
+            draw = draw.replace(data=data.replace(weights=weights))
         if self.tested is None or draw.test is not None:
             return draw
         nested = self.scenario.nested

@@ -163,7 +163,7 @@ class _Rules(NamedTuple):
             if not verdicts:
                 return body(*state)
             # Each data set has its own verdict, and one that has finished stays as it is.
-            running = Stored(*test(*state), self.order(verdicts))
+            running = Stored(test(*state)[0], self.order(verdicts))
             shapes = [each.aval.shape for each in step.outvars]
             masks = [running.spread(shape, self.order(shape)) for shape in shapes]
             return list(map(lax.select, masks, body(*state), state))

@@ -26,10 +26,10 @@ def terms_in(step: Any) -> int:
     if step.primitive.name not in _COMBINATIONS:
         return 0
     settings, result = step.params, step.outvars[0].aval
-    if step.primitive.name == "dot_general":
-        axes = settings["dimension_numbers"][0][0] if result.dtype != jnp.bool_ else ()
-    else:
+    if step.primitive.name != "dot_general":
         axes = settings["axes"]
+    else:
+        axes = settings["dimension_numbers"][0][0] if result.dtype != jnp.bool_ else []
     alike = all(each.aval.dtype == result.dtype and each.aval.size for each in step.invars)
     return step.invars[0].aval.shape[axes[0]] if alike and len(axes) == 1 and result.shape else 0
 
