@@ -259,6 +259,20 @@ def test_the_callers_functions_and_constants_are_seen_but_not_its_arrays(df):
         mf.fit(mf.OLS(), "y ~ log(outside)", df)
 
 
+@pytest.mark.parametrize("formula", ["y ~ C(code)", "y ~ C(code, Treatment(20))", "y ~ declared"])
+def test_a_word_among_numbered_levels_costs_only_its_own_row(formula):
+    data = pd.DataFrame({"y": [1.0, 2, 3, 4], "code": [10, 20, 30, 10]})
+    encode = encoder(formula, data.assign(declared=pd.Categorical(data.code)))
+    expected = encode({"code": [30, 20], "declared": [30, 20]})[0]
+    for labels in (["30", "n/k", "20", None], [30, "n/k", 20, None]):
+        with pytest.warns(UserWarning, match="is 'n/k' in row 1"):
+            x = encode({"code": labels, "declared": labels})[0]
+        assert_allclose(x[[0, 2]], expected)
+        assert np.isnan(x[[1, 3]]).all()
+    with pytest.raises(ValueError, match="real numbers"):
+        encoder("y ~ C(code > 10)", data)({"code": ["n/k"]})
+
+
 def test_prediction_refuses_what_it_cannot_encode(df):
     with pytest.warns(UserWarning, match=r"'nort' in row 1.*Did you mean 'north'"):
         x, _ = encoder("y ~ b", df)({"b": ["east", "nort"]})

@@ -12,7 +12,7 @@ import pandas as pd
 from manyfit.batch.transfer import aligned
 from manyfit.core.sparse import SparseMatrix, check_dense, packed
 from manyfit.frames.coded import CodedBlock, coded_blocks, coded_rows
-from manyfit.frames.dtypes import conformed
+from manyfit.frames.dtypes import as_numbers_like, conformed
 from manyfit.frames.rows import KeptRows, Key
 from manyfit.frames.sources import Source, as_source
 from manyfit.frames.terms import check_width, full_rank
@@ -154,19 +154,24 @@ class Encoder:
         return x, offset
 
     def _column(self, source: Source, key: Key, missing: np.ndarray) -> pd.Series:
-        """Rows with a label that has no place in the fitted order are marked as ``missing``."""
+        """Rows with a label that the fitted type has no place for are marked as ``missing``."""
         (name, verbatim), dtype = key, self.dtypes[key]
         # Labels stay labels, even if those of the new rows all look like numbers.
         column = source.column(name, verbatim or dtype.kind not in "biufM")
+        variables = [*self.variables, *(self.offsets or [])]
+        readers = [variable for variable in variables if key in variable.expression.columns]
+        # One word among numbered levels makes text of the whole column, but must cost only its row.
+        only_levels = all(variable.is_plain_factor for variable in readers)
         try:
-            values = conformed(column, dtype)
+            values = conformed(as_numbers_like(column, dtype) if only_levels else column, dtype)
         except (ValueError, TypeError) as error:
             reason = str(error).splitlines()[0].partition(" You might")[0]  # pandas' options
             raise ValueError(
                 f"Column {name!r} of the new rows is unlike the one fitted ({dtype}): {reason}"
             ) from None
-        if getattr(dtype, "ordered", False):
+        if only_levels or getattr(dtype, "ordered", False):
             if (unseen := (values.isna() & column.notna()).to_numpy()).any():
-                warn_of_unseen(name, column, unseen, dtype.categories, source.where)
+                levels = readers[0].levels if only_levels else dtype.categories
+                warn_of_unseen(name, column, unseen, levels, source.where)
             missing |= unseen
         return values

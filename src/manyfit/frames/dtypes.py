@@ -94,6 +94,16 @@ def decoded(values: pd.Series) -> pd.Series:
     return narrowed(pd.Series(labels, values.index))
 
 
+def as_numbers_like(values: pd.Series, dtype: Any) -> pd.Series:
+    """Text as the numbers that it spells, or else missing, if ``dtype`` holds numbers."""
+    given, fitted = (getattr(own, "categories", None) for own in (values.dtype, dtype))
+    holds_numbers = (dtype if fitted is None else fitted.dtype).kind in "iuf"
+    if not holds_numbers or given is None or given.dtype.kind in "biufmM":
+        return values
+    numbers = pd.to_numeric(given.astype(object), "coerce", dtype_backend="numpy_nullable")
+    return pd.Series(numbers.array.take(values.cat.codes.to_numpy(), allow_fill=True), values.index)
+
+
 def conformed(values: pd.Series, dtype: Any) -> pd.Series:
     """New rows with the ``dtype`` of the fitted ones, so that a term means the same on both.
 

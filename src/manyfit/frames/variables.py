@@ -44,6 +44,12 @@ class Variable:
     spans_intercept: bool = False
     portable: bool = True  # whether new rows can be given values comparable with the fitted ones
 
+    @property
+    def is_plain_factor(self) -> bool:
+        """Whether its levels are a column's own values, as in ``C(postcode)``."""
+        steps = sum(bool(step.varying) for step in self.expression.steps)
+        return self.levels is not None and steps <= ("C" in self.expression.calls)
+
     def missing(self, rows: KeptRows) -> np.ndarray:
         """Which of all the rows have no value. A lag lacks other rows than its column does."""
         columns = rows.whole(self.expression)
