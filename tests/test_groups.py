@@ -12,6 +12,8 @@ from numpy.testing import assert_allclose
 
 import manyfit as mf
 from manyfit.frames import groups
+from manyfit.frames.model import ModelFrame
+from manyfit.frames.new_groups import new_rows
 
 GAMMA = mf.IWLS("gamma")
 
@@ -133,6 +135,14 @@ def test_a_term_that_depends_on_the_groups_other_rows_is_refused_for_new_ones(df
     fits = mf.fit_groups(mf.OLS(), "y ~ I(x - x.mean()) + w", df, by="g")
     with pytest.raises(ValueError, match="depends on the other rows"):
         fits.predict(df[:1])
+
+
+def test_a_word_among_numbered_groups_costs_only_its_own_row():
+    data = pd.DataFrame({"y": [1.0, 2, 3], "a": [1.0, 3, 2], "store": [10, 20, 30]})
+    frame = ModelFrame("y ~ a", data, {}, by=["store"])
+    with pytest.warns(UserWarning, match="No group was fitted for store 'new', in row 1"):
+        found = new_rows(frame, {"a": 1.0, "store": ["30", "new", "10", None]})
+    assert found.grouping.codes.tolist() == [2, 3, 0, 3]
 
 
 def test_a_setting_can_have_a_value_for_each_group(df):
