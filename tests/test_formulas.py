@@ -273,6 +273,13 @@ def test_a_word_among_numbered_levels_costs_only_its_own_row(formula):
         encoder("y ~ C(code > 10)", data)({"code": ["n/k"]})
 
 
+@pytest.mark.parametrize("levels", [["10", "20", "A7"], ["10.0", "20.0", "A7"]])
+def test_a_gap_among_numbers_that_stand_for_text_labels_costs_only_its_own_row(levels):
+    encode = encoder("y ~ C(code)", pd.DataFrame({"y": [1.0, 2, 3], "code": levels}))
+    x = encode({"code": [20, np.nan, 10]})[0]
+    assert_allclose(x, [[1, 1, 0], [np.nan] * 3, [1, 0, 0]])
+
+
 def test_prediction_refuses_what_it_cannot_encode(df):
     with pytest.warns(UserWarning, match=r"'nort' in row 1.*Did you mean 'north'"):
         x, _ = encoder("y ~ b", df)({"b": ["east", "nort"]})

@@ -12,7 +12,7 @@ import pandas as pd
 from manyfit.batch.transfer import aligned
 from manyfit.core.sparse import SparseMatrix, check_dense, packed
 from manyfit.frames.coded import CodedBlock, coded_blocks, coded_rows
-from manyfit.frames.dtypes import as_numbers_like, conformed
+from manyfit.frames.dtypes import as_labels_like, conformed
 from manyfit.frames.rows import KeptRows, Key
 from manyfit.frames.sources import Source, as_source
 from manyfit.frames.terms import check_width, full_rank
@@ -160,18 +160,17 @@ class Encoder:
         column = source.column(name, verbatim or dtype.kind not in "biufM")
         variables = [*self.variables, *(self.offsets or [])]
         readers = [variable for variable in variables if key in variable.expression.columns]
-        # One word among numbered levels makes text of the whole column, but must cost only its row.
-        only_levels = all(variable.is_plain_factor for variable in readers)
+        levels = readers[0].levels if all(each.is_plain_factor for each in readers) else None
         try:
-            values = conformed(as_numbers_like(column, dtype) if only_levels else column, dtype)
+            values = conformed(column if levels is None else as_labels_like(column, levels), dtype)
         except (ValueError, TypeError) as error:
             reason = str(error).splitlines()[0].partition(" You might")[0]  # pandas' options
             raise ValueError(
                 f"Column {name!r} of the new rows is unlike the one fitted ({dtype}): {reason}"
             ) from None
-        if only_levels or getattr(dtype, "ordered", False):
+        if levels is not None or getattr(dtype, "ordered", False):
             if (unseen := (values.isna() & column.notna()).to_numpy()).any():
-                levels = readers[0].levels if only_levels else dtype.categories
+                levels = dtype.categories if levels is None else levels
                 warn_of_unseen(name, column, unseen, levels, source.where)
             missing |= unseen
         return values

@@ -94,11 +94,16 @@ def decoded(values: pd.Series) -> pd.Series:
     return narrowed(pd.Series(labels, values.index))
 
 
-def as_numbers_like(values: pd.Series, dtype: Any) -> pd.Series:
-    """Text as the numbers that it spells, or else missing, if ``dtype`` holds numbers."""
-    given, fitted = (getattr(own, "categories", None) for own in (values.dtype, dtype))
-    holds_numbers = (dtype if fitted is None else fitted.dtype).kind in "iuf"
-    if not holds_numbers or given is None or given.dtype.kind in "biufmM":
+def as_labels_like(values: pd.Series, levels: pd.Index) -> pd.Series:
+    """Undo what one row can do to a column: a word makes it text, and a gap makes it floats.
+
+    Where the levels are numbers, a word becomes missing.
+    """
+    if values.dtype.kind == "f" and levels.inferred_type == "string":
+        whole = values.convert_dtypes()
+        return whole if levels.isin(whole.dropna().drop_duplicates().astype(str)).any() else values
+    given = getattr(values.dtype, "categories", None)
+    if levels.dtype.kind not in "iuf" or given is None or given.dtype.kind in "biufmM":
         return values
     numbers = pd.to_numeric(given.astype(object), "coerce", dtype_backend="numpy_nullable")
     return pd.Series(numbers.array.take(values.cat.codes.to_numpy(), allow_fill=True), values.index)

@@ -8,7 +8,7 @@ import pandas as pd
 
 from manyfit.core.callers import warn
 from manyfit.core.text import printable
-from manyfit.frames.dtypes import as_numbers_like
+from manyfit.frames.dtypes import as_labels_like, decoded
 from manyfit.frames.groups import Grouping, number_groups
 from manyfit.frames.model import ModelFrame
 from manyfit.frames.rows import KeptRows
@@ -40,16 +40,15 @@ def new_rows(frame: ModelFrame, data: Any) -> NewRows:
     return NewRows(Grouping(keys, codes), x, offset)
 
 
-def _labels(source: Source, name: str, dtype: Any) -> pd.Series:
+def _labels(given: pd.Series, fitted: pd.Series) -> pd.Series:
     """Numbered groups keep their numbers, although a word among them has made the column text."""
-    given = source.labels(name)
-    numbers = as_numbers_like(given, dtype)
+    numbers = as_labels_like(given, pd.Index(decoded(fitted)))
     return given if numbers is given else numbers.astype(object).where(numbers.notna(), given)
 
 
 def _groups_of(source: Source, keys: pd.DataFrame) -> np.ndarray:
     """Each row's place among the keys, or the place after the last."""
-    found = number_groups({name: _labels(source, name, own.dtype) for name, own in keys.items()})
+    found = number_groups({name: _labels(source.labels(name), own) for name, own in keys.items()})
     fitted, given = (pd.MultiIndex.from_frame(own.astype(object)) for own in (keys, found.keys))
     places = fitted.get_indexer(given) if len(given) else np.zeros(0, int)
     if (unseen := np.append(places < 0, False)[found.codes]).any():
