@@ -13,9 +13,10 @@ import pytest
 
 jax.config.update("jax_numpy_rank_promotion", "raise")
 # Nearly all of a test's time is compilation, and its data are small.
-jax.config.update(
-    "jax_disable_most_optimizations", os.environ.get("MANYFIT_TEST_OPTIMISED") is None
-)
+if os.environ.get("MANYFIT_TEST_OPTIMISED") is None:
+    jax.config.update("jax_disable_most_optimizations", True)
+    if jax.__version_info__ < (0, 11):
+        os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
 
 
 @pytest.fixture(scope="session", autouse=True)

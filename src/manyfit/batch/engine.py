@@ -18,8 +18,8 @@ from manyfit.batch.parts import PackedParts
 from manyfit.batch.stored.programs import Program, program_for
 from manyfit.batch.threads import share_out
 from manyfit.batch.transfer import Numbers, Part, Source, Stager, first_device, indexer
+from manyfit.batch.workarounds.compiler import compiler_options
 from manyfit.core.value import Value
-from manyfit.numerics.kernels.lanes import COMPILER_OPTIONS
 from manyfit.solve.passes import DEFERRED, DOUBTFUL, Solver
 
 # A careful pass over so few of the rows had better compile in half the time, and run slowly.
@@ -130,8 +130,9 @@ def map_rows(
             row_shapes = tuple(source.shape[1:] for source in sources)
             outline = Outline(structure, row_structure, row_shapes, layout, careful, shared_design)
             brief = quick is not None and len(index) <= _RARE_DOUBTS * count
+            options = compiler_options(layout, brief, small)
             programs = [
-                _program(common, sources, outline, device, brief) for device in backend.devices
+                _program(common, sources, outline, device, options) for device in backend.devices
             ]
             workers = divide_up(len(index), layout.tile)
             if on_cpu and (pace := programs[0].seconds_per_tile) is not None:
@@ -174,16 +175,11 @@ def _home(leaves: list[Any], default: Any) -> Any:
 
 
 def _program(
-    common: list[Source], sources: list[Source], outline: Outline, device: Any, brief: bool
+    common: list[Source], sources: list[Source], outline: Outline, device: Any, options: Any
 ) -> Program:
     arguments = (
         *((source.shape, source.dtype) for source in common),
         *((source.window(outline.layout), source.dtype) for source in sources),
         ((2 + len(sources),), np.dtype(np.int64)),
     )
-    options = dict(COMPILER_OPTIONS) if outline.layout.in_lanes else {}
-    if brief or jax.config.read("jax_disable_most_optimizations"):
-        options["xla_backend_optimization_level"] = 0
-    if not outline.layout.split_operations:
-        options["xla_disable_hlo_passes"] = "cpu-parallel-task-assigner"
     return program_for(run_block, arguments, outline, device, options)
