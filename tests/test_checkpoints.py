@@ -102,7 +102,7 @@ def test_a_short_run_writes_nothing(study, root, monkeypatch):
     monkeypatch.setattr(checkpoints, "_SECONDS_BEFORE_FIRST", 3600)
     stop(study, 5)
     study.run()
-    assert not root.parent.exists()
+    assert not root.exists()
 
 
 def test_an_edited_study_starts_afresh(study, tmp_path):

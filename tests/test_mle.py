@@ -34,7 +34,8 @@ def test_the_gamma_likelihood_gives_the_iwls_fit_whatever_the_units():
 
     failures = [mf.Status.INVALID_DATA, mf.Status.INVALID_START, mf.Status.RANK_DEFICIENT]
     assert fit.status.tolist() == [0] * 4 + failures + [0] * 33
-    np.testing.assert_allclose(fit.coef[:, :3], iwls.coef, rtol=1e-6)
+    np.testing.assert_allclose(fit.coef[fit.ok, :3], iwls.coef[fit.ok], rtol=1e-6)
+    assert np.isnan(fit.coef[~fit.ok]).all()
 
 
 def test_a_logistic_likelihood_matches_statsmodels_and_reports_separation():

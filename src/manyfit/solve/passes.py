@@ -23,13 +23,15 @@ class Solver(Value):
 
     A quick pass uses the normal equations. A careful pass uses QR and a longer budget, and its
     verdict is final. ``axis`` names the vmap over a tile; unless ``patient``, the last few data
-    sets of a tile are deferred.
+    sets of a tile are deferred. With ``to_limits``, a search whose estimate is known to be infinite
+    goes on until the deviance and the other coefficients have settled.
     """
 
     careful: bool = False
     shared_design: bool = False
     axis: str | None = None
     patient: Any = None
+    to_limits: bool = False
 
     def failure(self, condition: ArrayLike, code: Status, sure: ArrayLike = False) -> Array:
         """``code`` where the condition holds, once a careful pass agrees or if it is ``sure``."""

@@ -81,7 +81,7 @@ def maximise(
     # With one maximum, no step on an old Hessian can lead to another.
     step = Newton(reach=math.inf if model.convex and not model.restricted else 1)
     can_run_away = problem is likelihood and model.family.reaches_edge and not model.restricted
-    give_up = runs_away if can_run_away else None
+    give_up = runs_away if can_run_away and not work.solver.to_limits else None
     solution = work.minimise(problem, coef, step=step, retreat=retreat, skip=skip, give_up=give_up)
     if not model.convex:
         solution = highest_maximum(work, likelihood, problem, solution)

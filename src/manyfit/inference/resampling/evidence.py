@@ -80,7 +80,8 @@ class Evidence(Resampling):
 
         def refit(number: Array, solver: Solver) -> tuple[Array, Array]:
             permuted = draw(jax.random.fold_in(fitted.key, number), number)
-            reading, status = read(Workspace(permuted, solver.replace(shared_design=False)))
+            solver = solver.replace(shared_design=False, to_limits=True)
+            reading, status = read(Workspace(permuted, solver))
             undefined = when(jnp.isnan(reading.value), Status.DEGENERATE)
             status = first(data.status, status, undefined)
             return jnp.where(status == Status.OK, jnp.array(reading), jnp.nan), status
@@ -119,7 +120,8 @@ class Evidence(Resampling):
         if not others:
             return total(data.likelihood.terms(0 * work.design.ones).loss)
         reduced = work.data.replace(x=work.x[:, jnp.array(others)])
-        best = maximum_likelihood(Workspace(reduced, work.solver.replace(axis=None)), data.model)
+        solver = work.solver.replace(axis=None, to_limits=True)
+        best = maximum_likelihood(Workspace(reduced, solver), data.model)
         return data.checked(total(best.terms.loss), _allowing_separation(best.status))
 
     def _likelihood_ratio(

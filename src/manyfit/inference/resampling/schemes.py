@@ -65,7 +65,7 @@ class Measured(Resampling):
 
         def refit(number: Array, solver: Solver) -> tuple[Any, Array]:
             key = jax.random.fold_in(fitted.key, number)
-            solver = solver.replace(shared_design=shared)
+            solver = solver.replace(shared_design=shared, to_limits=True)
             again = fitted.refit(draw(key, number), solver, jax.random.fold_in(key, 2**30))
             values = self.measure(again)
             status = first(again.status, again.fit.status)
