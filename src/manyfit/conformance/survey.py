@@ -84,6 +84,7 @@ CALLS: dict[str, Callable[[Fitted], Any]] = {
     },
     "wald_test": _last_is_zero,
     "lr_test": lambda fitted: inference.lr_test(fitted, len(fitted.fit.coef) - 1),
+    "score_test": lambda fitted: inference.score_test(fitted, len(fitted.fit.coef) - 1),
     # What the answers are checked against.
     "influence": lambda fitted: fitted.equations.influence(fitted.work, fitted.factor, 0),
     "equations": _imbalance,
