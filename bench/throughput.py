@@ -2,8 +2,8 @@
 
     python bench/throughput.py PYTHON [TEXT ...]
 
-PYTHON is the interpreter of an environment that holds 0.2.0 and the same JAX. The two take turns on
-the same data. With TEXT, only the rows that hold it are timed. Pinning to a core needs Linux.
+PYTHON is the interpreter of an environment that holds 0.2.0 and the same JAX. The two compile side by
+side, and are then timed in turn on the same data. With TEXT, only the rows that hold it are timed. Pinning to a core needs Linux.
 """
 
 import sys
@@ -49,8 +49,12 @@ def rows():
             yield name, family, 83, 5, False, 1
 
 
-def ask(worker, line=""):
+def tell(worker, line=""):
     print(line, file=worker.stdin, flush=True)
+    return worker
+
+
+def answer(worker):
     return [float(word) for word in worker.stdout.readline().split()]
 
 
@@ -58,7 +62,7 @@ if __name__ == "__main__":
     if len(sys.argv) < 2:
         sys.exit(__doc__)
     releases = [Release(python) for python in (sys.executable, sys.argv[1])]
-    workers = [release.start(WORKER, cores=CORES[:1]) for release in releases]
+    workers = [each.start(WORKER, cores=[core]) for each, core in zip(releases, CORES, strict=True)]
     for name, family, n, p, shared, target in rows():
         estimator = name.replace("(F", f"({family!r}")
         label = f"{estimator} {n}x{p}{' shared' * shared}"
@@ -66,8 +70,8 @@ if __name__ == "__main__":
             continue
         count = 2 ** (15 if "SIMEX" in name else 20 if "Subset" in name else 23) // (n * (p + 1))
         job = f"mf.{estimator}, {family!r}, {count}, {n}, {p}, {shared}"
-        means = [ask(worker, job)[1] for worker in workers]
-        times = [[ask(worker)[0] for worker in workers] for _ in range(5)]
+        means = [answer(worker)[1] for worker in [tell(worker, job) for worker in workers]]
+        times = [[answer(tell(worker))[0] for worker in workers] for _ in range(5)]
         ours, theirs = map(min, zip(*times, strict=True))
         differs = "" if abs(means[0] - means[1]) < 1e-6 else " (estimates differ)"
         report(f"{label}: {1e6 * ours:,.2f} µs{differs}", ours / theirs, target, at_most=True)
