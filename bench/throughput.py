@@ -2,8 +2,9 @@
 
     python bench/throughput.py PYTHON [TEXT ...]
 
-PYTHON is the interpreter of an environment that holds 0.2.0 and the same JAX. The two compile side by
-side, and are then timed in turn on the same data. With TEXT, only the rows that hold it are timed. Pinning to a core needs Linux.
+PYTHON is the interpreter of an environment that holds 0.2.0 and the same JAX. The two compile side
+by side, and are then timed in turn on the same data. With TEXT, only the rows that hold it are
+timed. Pinning to a core needs Linux.
 """
 
 import sys
@@ -71,7 +72,7 @@ if __name__ == "__main__":
         count = 2 ** (15 if "SIMEX" in name else 20 if "Subset" in name else 23) // (n * (p + 1))
         job = f"mf.{estimator}, {family!r}, {count}, {n}, {p}, {shared}"
         means = [answer(worker)[1] for worker in [tell(worker, job) for worker in workers]]
-        times = [[answer(tell(worker))[0] for worker in workers] for _ in range(5)]
+        times = [[answer(tell(worker))[0] for worker in workers] for _ in range(3)]
         ours, theirs = map(min, zip(*times, strict=True))
         differs = "" if abs(means[0] - means[1]) < 1e-6 else " (estimates differ)"
         report(f"{label}: {1e6 * ours:,.2f} µs{differs}", ours / theirs, target, at_most=True)

@@ -32,6 +32,31 @@ BARE_STUDY = {
     "scenario": "[scenario]\nn = 30\ncoef = [1, 2]",
     "estimators": "[estimators]\nIWLS = { family = 'gaussian' }",
 }
+# The user's own file, which the manual's study files name.
+MINE = """
+import jax
+from manyfit import extend
+
+def close(fit, truth):
+    return fit.coef - truth < 1
+
+class Halved(extend.Estimator):
+    def solve(self, work):
+        return extend.Fit(work.regress(work.rows.y) / 2)
+
+class Scaled(extend.Family):
+    factor: float = 1.0
+    mean_range = (-float("inf"), float("inf"))
+
+    def variance(self, mean):
+        return self.factor + 0 * mean
+
+    def deviance(self, y, mean):
+        return (y - mean) ** 2 / self.factor
+
+    def sample(self, key, mean, dispersion):
+        return mean + (self.factor * dispersion) ** 0.5 * jax.random.normal(key, mean.shape)
+"""
 
 every_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
@@ -82,7 +107,7 @@ def test_snippets_run(page, tmp_path):
 
 @every_page
 def test_study_files_run(page, tmp_path):
-    (tmp_path / "mine.py").write_text("def close(fit, truth):\n    return fit.coef - truth < 1\n")
+    (tmp_path / "mine.py").write_text(MINE)
     for text in (text for kind, text in blocks(page) if kind == "toml"):
         missing = [table for name, table in BARE_STUDY.items() if name not in tomllib.loads(text)]
         (tmp_path / "study.toml").write_text("\n".join([text, *missing]), encoding="utf-8")

@@ -11,6 +11,7 @@ from manyfit.numerics.kernels.lanes import COMPILER_OPTIONS
 def compiler_options(layout: Layout, brief: bool, small: bool) -> dict[str, Any]:
     """A ``brief`` program runs so little that it is not worth optimising."""
     options = dict(COMPILER_OPTIONS) if layout.in_lanes else {}
+    options["xla_cpu_prefer_vector_width"] = 512  # where the processor has them
     if brief := brief or jax.config.read("jax_disable_most_optimizations"):
         options["xla_backend_optimization_level"] = 0
     # JAX 0.10 still has its older emitters, which take half the time or less. Their code can be

@@ -17,7 +17,6 @@ from manyfit.numerics.kernels.plain import Operand
 LANES = 32  # LLVM unrolls a shorter loop before it would vectorise it
 COMPILER_OPTIONS: dict[str, Any] = {
     "xla_backend_optimization_level": 1,  # the higher ones take longer, and gain nothing here
-    "xla_cpu_prefer_vector_width": 512,
     "xla_cpu_experimental_ynn_fusion_type": "",  # a native function cannot call that library
 }
 
