@@ -102,8 +102,9 @@ def _allowed_children() -> Iterator[None]:
     global _calls, _was_daemon
     process = multiprocessing.current_process()
     with _lock:
-        _calls, _was_daemon = _calls + 1, _was_daemon or process.daemon
-        process.daemon = False
+        if not _calls:
+            _was_daemon, process.daemon = process.daemon, False
+        _calls += 1
     try:
         yield
     finally:
