@@ -73,7 +73,7 @@ def share_programs(setups: dict[str, Setup], jobs: list[Job]) -> dict[str, Setup
     return shared
 
 
-def side_by_side(setups: dict[str, Setup], jobs: list[Job]) -> list[Job]:
+def one_of_each_first(setups: dict[str, Setup], jobs: list[Job]) -> list[Job]:
     """Lead with one job of every program, so that different programs compile at the same time."""
     leads: dict[Any, Job] = {}
     for job in {job.cell: job for job in reversed(jobs)}.values():

@@ -14,7 +14,7 @@ from manyfit.study.define.definition import Definition
 from manyfit.study.measures.performance import Chunks, Measures, Performance, parse_column
 from manyfit.study.measures.summary import Summary, WaldRule
 from manyfit.study.run.cluster import Cluster, connected
-from manyfit.study.run.jobs import Done, Job, run_locally, share_programs, side_by_side
+from manyfit.study.run.jobs import Done, Job, one_of_each_first, run_locally, share_programs
 from manyfit.study.run.shards import WHOLE, parse_shard
 from manyfit.study.store.checkpoints import Checkpoints
 from manyfit.study.store.memory import MemoryStore
@@ -183,7 +183,7 @@ def _execute(
     # A job with no estimators only summarises estimates that are already stored.
     yield from ((job, Done({}, None)) for job in jobs if not job.estimators)
     if jobs := [job for job in jobs if job.estimators]:
-        work = setups, side_by_side(setups, jobs), inference
+        work = setups, one_of_each_first(setups, jobs), inference
         yield from run_locally(*work) if cluster is None else cluster.run(*work)
 
 
